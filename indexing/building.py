@@ -1,0 +1,198 @@
+"""Builds an index from sources, or adds to one. A killed run resumes from its last shard."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from indexing.chunking import chunk_document
+from indexing.corpus import Corpus, corpus_sources
+from indexing.documents import Document
+from indexing.index import INDEX_FORMAT, Index
+from indexing.ledger import Ledger
+from indexing.writing import begin_index, commit_shard
+from ralm.common.batching import chunks
+from ralm.common.digests import digest
+from ralm.common.errors import UserError, unknown
+from ralm.common.files import StrPath
+from ralm.common.folders import OutputFolder
+from ralm.common.pretrained import model_identity
+from ralm.common.progress import notice, progress
+from ralm.common.sources import Source
+from ralm.passages import Passage
+from ralm.settings import DEFAULT_ENCODER
+
+if TYPE_CHECKING:
+    from ralm.encoder import TextEncoder
+
+# Shards grow with the index: a kill costs a small build little, and a huge one is not thousands of tiny files.
+SMALLEST_SHARD, LARGEST_SHARD = 2048, 131072
+_PROBLEMS_LISTED = 100
+
+
+@dataclass
+class Job:
+    """One `build` or `add`: how far it has read, and what it met on the way."""
+
+    inputs: str
+    source: int = 0
+    item: int = 0
+    done: bool = False
+    passages: int = 0
+    without_text: int = 0
+    already_held: int = 0
+    repeated_ids: int = 0
+    cut_by_encoder: int = 0
+    broken: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def note(self, problem: str) -> None:
+        if len(self.problems) < _PROBLEMS_LISTED:
+            self.problems.append(problem)
+
+
+def build_index(
+    sources: StrPath | Sequence[StrPath],
+    out: StrPath,
+    encoder: StrPath = DEFAULT_ENCODER,
+    *,
+    chunk_words: int = 100,
+    index_type: str = "flat",
+    text_column: str | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    dtype: str = "auto",
+) -> Index:
+    if index_type != "flat":
+        raise unknown("index type", index_type, ["flat"])
+    if chunk_words < 0:
+        raise UserError(f"chunk-words must be 0 or more, not {chunk_words}.")
+    found = corpus_sources(sources)
+    inputs = _identity(found, text_column)
+    settings = {"sources": inputs, "encoder": model_identity(str(encoder)), "chunk_words": chunk_words}
+    with OutputFolder(out, INDEX_FORMAT, settings, overwrite) as folder:
+        return _run(folder, inputs, Corpus(found, text_column), chunk_words, str(encoder), device, dtype)
+
+
+def add_to_index(
+    index: StrPath,
+    sources: StrPath | Sequence[StrPath],
+    *,
+    text_column: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+) -> Index:
+    found = corpus_sources(sources)
+    with OutputFolder(index, INDEX_FORMAT, None) as folder:
+        encoder, chunk_words = Index.open(index).encoder_name, folder.manifest["chunk_words"]
+        return _run(folder, _identity(found, text_column), Corpus(found, text_column), chunk_words, encoder, device, dtype)
+
+
+def _identity(sources: list[Source], text_column: str | None) -> str:
+    return digest([source.identity() for source in sources], text_column)
+
+
+def _run(
+    folder: OutputFolder, inputs: str, corpus: Corpus, chunk_words: int, encoder_name: str, device: str, dtype: str
+) -> Index:
+    job = next((Job(**old) for old in folder.manifest.get("jobs", []) if old["inputs"] == inputs), Job(inputs))
+    if not job.done:
+        from ralm.common.devices import Placement
+        from ralm.encoder import TextEncoder
+
+        encoder = TextEncoder.load(encoder_name, "passage", Placement.choose(device, dtype))
+        _Writer(folder, job, encoder, chunk_words).write(corpus)
+    index = Index.open(folder.path)
+    _report(job)
+    return index
+
+
+class _Writer:
+    def __init__(self, folder: OutputFolder, job: Job, encoder: "TextEncoder", chunk_words: int) -> None:
+        self.folder, self.job, self.encoder, self.chunk_words = folder, job, encoder, chunk_words
+        held = Index(folder.path, folder.manifest) if folder.manifest else None
+        if held is not None:
+            held.check_encoder(encoder)
+        self.ledger = Ledger(_held_passages(held) if held else ())
+        self.size = len(held or ())
+        self.documents = folder.manifest.get("documents", 0)
+        self.pending: list[Passage] = []
+
+    def write(self, corpus: Corpus) -> None:
+        job = self.job
+        with progress("Passages encoded", done=job.passages) as advance:
+            for source in corpus.sources[job.source :]:
+                for item in islice(corpus.read(source), job.item, None):
+                    self._take(item)
+                    job.item += 1
+                    if len(self.pending) >= min(LARGEST_SHARD, max(SMALLEST_SHARD, self.size // 2)):
+                        self._commit(advance)
+                job.source, job.item = job.source + 1, 0
+            if not (job.passages or self.pending or job.already_held):
+                cause = job.problems[0] if job.problems else f"{job.without_text} papers in {corpus.sources[0]} have none."
+                raise UserError(f"Found no text to index. {cause}")
+            job.done = True
+            self._commit(advance)
+
+    def _take(self, item: Document | UserError) -> None:
+        job = self.job
+        if isinstance(item, UserError):
+            job.broken += 1
+            job.note(str(item))
+            return
+        is_known = self.ledger.has(item.id)
+        if is_known and item.role == "catalog":
+            job.already_held += not job.passages and not self.pending
+            return
+        if not item.has_text:
+            job.without_text += 1
+            return
+        new = self.ledger.admit(chunk_document(item, self.chunk_words, self._fits))
+        self.pending += new
+        self.documents += not is_known
+        job.already_held += not new
+        job.cut_by_encoder += bool(self.chunk_words == 0 and new and not self._fits(new[0]))
+        if is_known and new:
+            job.repeated_ids += 1
+            job.note(f"The id {item.id} stands on different texts. All are kept, as one document.")
+
+    def _fits(self, passage: Passage) -> bool:
+        return self.encoder.count_tokens([self.encoder.passage_text(passage)])[0] <= self.encoder.window
+
+    def _commit(self, advance: Callable[[int], None]) -> None:
+        vectors = []
+        for batch in chunks(self.pending, 1024):
+            vectors.append(self.encoder.embed_passages(batch))
+            advance(len(batch))
+        self.job.passages += len(self.pending)
+        self.size += len(self.pending)
+        begin_index(self.folder, self.encoder, self.encoder.dimension, self.chunk_words)
+        jobs = [*(old for old in self.folder.manifest["jobs"] if old["inputs"] != self.job.inputs), asdict(self.job)]
+        state: dict[str, Any] = {"jobs": jobs, "documents": self.documents, "complete": all(job["done"] for job in jobs)}
+        if self.pending:
+            commit_shard(self.folder, self.pending, np.concatenate(vectors), **state)
+        else:
+            self.folder.commit(**state)
+        self.pending = []
+
+
+def _held_passages(index: Index) -> Iterator[tuple[str, str]]:
+    for shard in index.shards:
+        yield from zip(shard.table["document"].to_pylist(), shard.table["text"].to_pylist(), strict=True)
+
+
+def _report(job: Job) -> None:
+    counts = {
+        "papers had no text": job.without_text,
+        "papers were in the index already": job.already_held,
+        "papers repeated an id with another text": job.repeated_ids,
+        "passages were longer than the encoder's window, and were cut by it": job.cut_by_encoder,
+        "broken rows or files were skipped": job.broken,
+    }
+    for what, count in counts.items():
+        if count:
+            notice(f"{count:,} {what}.")
+    for problem in job.problems:
+        notice(f"  {problem}")

@@ -1,0 +1,151 @@
+"""A built index, open for exact search."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from indexing.shards import Shard
+from ralm.common.batching import regroup
+from ralm.common.digests import digest
+from ralm.common.errors import UserError
+from ralm.common.files import StrPath
+from ralm.common.folders import Format
+from ralm.passages import Hit, Passage, score_scale
+
+if TYPE_CHECKING:
+    from ralm.encoder import TextEncoder
+    from ralm.retriever import Retriever
+
+INDEX_FORMAT = Format("index", 1, ("shards", "encoder"))
+
+_PROBED_PASSAGES = 8
+# Between vectors of one encoder at different precisions, after their common mean is taken out.
+_PROBE_COSINE = 0.98
+
+
+class Index:
+    """The shards that were committed when it was opened; a build or an `add` that goes on does not disturb it."""
+
+    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path, self.manifest = path, manifest
+        self.shards = [Shard(path, entry) for entry in manifest["shards"]]
+        self._starts = np.cumsum([0, *(shard.size for shard in self.shards)])
+        self._mean_norm = sum(entry["norms"] for entry in manifest["shards"]) / max(1, len(self))
+
+    @classmethod
+    def open(cls, path: StrPath) -> "Index":
+        manifest = INDEX_FORMAT.read(Path(path))
+        if not manifest.get("shards"):
+            raise UserError(f"The index {path} holds no passages yet. Repeat the command that builds it.")
+        return cls(Path(path), manifest)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def info(self) -> dict[str, Any]:
+        manifest = self.manifest
+        return {
+            "passages": len(self),
+            "documents": manifest["documents"],
+            "dimension": manifest["dimension"],
+            "encoder": manifest["encoder"]["name"],
+            "type": manifest["type"],
+            "fingerprint": manifest["encoder"]["fingerprint"],
+            "chunk_words": manifest["chunk_words"],
+            "shards": len(self.shards),
+            "complete": manifest["complete"],
+        }
+
+    @property
+    def identity(self) -> str:
+        """Changes with the passages and the encoder, and not with the folder's place or the machine that built it."""
+        return digest(self.manifest["encoder"]["fingerprint"], self.manifest["contents"])
+
+    @property
+    def encoder_name(self) -> str:
+        if (self.path / "encoder").is_dir():
+            return str(self.path / "encoder")
+        if name := self.manifest["encoder"]["name"]:
+            return name
+        raise UserError(f"{self.path} was imported without its encoder. Use it with --model, an imported checkpoint.")
+
+    def check_encoder(self, encoder: "TextEncoder") -> None:
+        expected = self.manifest["encoder"]
+        if not (expected["fingerprint"] == encoder.fingerprint if expected["fingerprint"] else self.made_by(encoder)):
+            raise UserError(
+                f"The passage encoder of {encoder.name} is not the one that built {self.path} "
+                f"({expected['name'] or 'imported'}). Build an index with --encoder {encoder.name}."
+            )
+
+    def made_by(self, encoder: "TextEncoder") -> bool:
+        """For an index without a fingerprint: whether the encoder reproduces some of its vectors."""
+        if encoder.dimension != self.manifest["dimension"]:
+            return False
+        rows = sorted(set(np.linspace(0, len(self) - 1, _PROBED_PASSAGES).astype(int).tolist()))
+        stored, fresh = self.vectors(rows), encoder.embed_passages(self.passages(rows))
+        if len(rows) > 1:
+            stored, fresh = stored - stored.mean(0), fresh - stored.mean(0)
+        cosines = (stored * fresh).sum(1) / (np.linalg.norm(stored, axis=1) * np.linalg.norm(fresh, axis=1) + 1e-12)
+        return bool(np.median(cosines) > _PROBE_COSINE)
+
+    @cached_property
+    def retriever(self) -> "Retriever":
+        from ralm.retriever import Retriever
+
+        return Retriever.load(self.encoder_name, self)
+
+    def search(self, query: str, k: int = 10) -> list[Hit]:
+        return self.retriever.search([query], k)[0]
+
+    def search_vectors(self, queries: np.ndarray, k: int) -> list[list[Hit]]:
+        scores, rows = self.nearest(queries, k)
+        passages = regroup(self.passages(rows.ravel().tolist()), [rows.shape[1]] * len(rows))
+        found = []
+        for query, own, own_scores, own_rows in zip(queries, passages, scores.tolist(), rows.tolist(), strict=True):
+            scale = score_scale(query, self._mean_norm)
+            found.append([Hit(p, score, score / scale, row) for p, score, row in zip(own, own_scores, own_rows, strict=True)])
+        return found
+
+    def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and rows of the `k` largest inner products, best first: [queries, k] each."""
+        if k < 1:
+            raise UserError(f"The number of passages to find must be at least 1, not {k}.")
+        if not np.isfinite(queries).all():
+            raise UserError("A query's vector is not finite. The query encoder's weights may be damaged.")
+        scores, rows = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
+        for shard, start in zip(self.shards, self._starts, strict=False):
+            shard_scores, shard_rows = shard.flat.search(queries, min(k, shard.size))
+            scores, rows = np.hstack([scores, shard_scores]), np.hstack([rows, shard_rows + start])
+            best = np.lexsort((rows, -scores))[:, :k]
+            scores, rows = np.take_along_axis(scores, best, 1), np.take_along_axis(rows, best, 1)
+        return scores, rows
+
+    def passages(self, rows: Sequence[int]) -> list[Passage]:
+        found: dict[int, Passage] = {}
+        for shard, places, local in self._by_shard(rows):
+            found.update(zip(places, shard.passages(local), strict=True))
+        return [found[place] for place in range(len(rows))]
+
+    def vectors(self, rows: Sequence[int]) -> np.ndarray:
+        found = np.empty((len(rows), self.manifest["dimension"]), np.float32)
+        for shard, places, local in self._by_shard(rows):
+            found[places] = shard.flat.reconstruct_batch(local)
+        return found
+
+    def rows_where(self, column: str, values: Sequence[str]) -> list[int]:
+        """Rows whose `document` or `title` is one of `values`, in order."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        matches = (pc.is_in(shard.table[column], pa.array(values, pa.string())) for shard in self.shards)
+        return [int(row + start) for own, start in zip(matches, self._starts, strict=False) for row in np.flatnonzero(own)]
+
+    def _by_shard(self, rows: Sequence[int]) -> Iterator[tuple[Shard, list[int], list[int]]]:
+        wanted = np.asarray(rows, dtype=np.int64)
+        owners = np.searchsorted(self._starts, wanted, side="right") - 1
+        for owner in np.unique(owners):
+            places = np.flatnonzero(owners == owner)
+            yield self.shards[owner], places.tolist(), (wanted[places] - self._starts[owner]).tolist()

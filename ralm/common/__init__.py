@@ -1,0 +1,1 @@
+"""What all five packages share. Nothing here knows about retrieval or uncertainty."""

@@ -1,0 +1,108 @@
+"""One row of a user's file: forgiving about how columns are spelled, exact about where it came from."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ralm.common.errors import UserError
+
+
+@lru_cache(maxsize=4096)
+def fold_name(name: str) -> str:
+    """`Doc ID`, `doc-id` and ` doc_id ` are one column."""
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+
+
+def as_text(value: Any) -> str:
+    """Scalars as a person would write them: the id 7 is "7", also where a spreadsheet made it 7.0."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, dict | list):
+        raise TypeError(f"expected text, found a {'list' if isinstance(value, list) else 'nested object'}")
+    return str(value).strip()
+
+
+@dataclass
+class Row:
+    data: dict[str, Any]
+    where: str
+    from_table: bool = False
+
+    @cached_property
+    def _folded(self) -> dict[str, Any]:
+        return {fold_name(str(key)): value for key, value in reversed(self.data.items())}
+
+    def __contains__(self, name: str) -> bool:
+        return fold_name(name) in self._folded
+
+    def get(self, *names: str) -> Any:
+        """The first of these columns that holds something."""
+        values = (self._folded.get(fold_name(name)) for name in names)
+        return next((value for value in values if value is not None and value != ""), None)
+
+    def text(self, *names: str) -> str:
+        try:
+            return as_text(self.get(*names))
+        except TypeError as error:
+            raise self.error(f"{self._found(names)!r}: {error}") from None
+
+    def items(self, *names: str) -> list[Any]:
+        """A list. One value stands for a list of one, and a table cell may spell a list as JSON or Python does."""
+        value = self.get(*names)
+        if self.from_table and isinstance(value, str) and re.match(r"""\s*\[\s*["'{\d\]]""", value):
+            value = self._parse_list(value)
+        return [] if value is None else value if isinstance(value, list) else [value]
+
+    def texts(self, *names: str) -> list[str]:
+        try:
+            return [text for value in self.items(*names) if (text := as_text(value))]
+        except TypeError as error:
+            raise self.error(f"{self._found(names)!r}: {error}") from None
+
+    def number(self, *names: str) -> float:
+        """A finite number; true and false count as 1 and 0."""
+        text = self.require(*names)
+        with suppress(ValueError):
+            if math.isfinite(value := float({"true": "1", "false": "0"}.get(text.lower(), text))):
+                return value
+        raise self.error(f"{self._found(names)!r} is {text!r}, not a number written like 0.5")
+
+    def require(self, *names: str) -> str:
+        if text := self.text(*names):
+            return text
+        raise self.missing(*names)
+
+    def missing(self, *names: str) -> UserError:
+        if any(name in self for name in names):
+            return self.error(f"{self._found(names)!r} is empty")
+        return self.error(f"no {' or '.join(map(repr, names))} among its columns ({', '.join(map(str, self.data))})")
+
+    def nested(self, value: Any) -> "Row":
+        if not isinstance(value, dict):
+            raise self.error(f"expected an object with named fields, found {str(value)[:60]!r}")
+        return Row(value, self.where)
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.where}: {problem}.")
+
+    def _found(self, names: tuple[str, ...]) -> str:
+        return next(name for name in names if name in self)
+
+    @staticmethod
+    def _parse_list(cell: str) -> Any:
+        from ast import literal_eval
+
+        for parse in (json.loads, literal_eval):
+            try:
+                return parse(cell.strip())
+            except (ValueError, SyntaxError):
+                continue
+        return cell

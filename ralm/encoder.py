@@ -1,0 +1,159 @@
+"""Text to vectors, with Contriever or any sentence-transformers model."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ralm.common.batching import map_by_length
+from ralm.common.devices import Placement
+from ralm.common.digests import digest
+from ralm.common.errors import UserError
+from ralm.common.pretrained import loading, quiet_transformers
+from ralm.common.sentences import sentence_spans
+from ralm.passages import Passage
+
+Side = Literal["query", "passage"]
+
+_EXTRAS_NAME = "ralm_encoder.json"
+_LONGEST_WINDOW = 512
+# E5 was trained with prompts that its files do not declare.
+_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
+
+
+def encoder_location(name: str, side: Side) -> str:
+    """A model folder keeps one encoder for each side; it has none for queries if the two are the same."""
+    folders = (Path(name) / f"{side}_encoder", Path(name) / "passage_encoder")
+    return next((str(folder) for folder in folders if folder.is_dir()), name)
+
+
+class TextEncoder(nn.Module):
+    """Vectors whose inner product is the model's own similarity.
+
+    A model that does not describe its pooling is read as Contriever is: mean pooling and the raw dot product.
+    """
+
+    def __init__(self, model: Any, name: str, placement: Placement, atlas_layer_norm: bool = False) -> None:
+        super().__init__()
+        self.model, self.name, self.placement, self.atlas_layer_norm = model, name, placement, atlas_layer_norm
+        self.stages = [type(stage).__name__ for stage in model]
+        if model.similarity_fn_name not in ("cosine", "dot") and "Normalize" not in self.stages:
+            raise UserError(f"{name} compares vectors by {model.similarity_fn_name}; an index needs cosine or dot.")
+        self.unit_length = model.similarity_fn_name == "cosine" or "Normalize" in self.stages
+        self.window: int = min(model.max_seq_length or _LONGEST_WINDOW, _LONGEST_WINDOW)
+        self.dimension: int = model.get_embedding_dimension()
+        if "Transformer" in self.stages:
+            model.max_seq_length = self.window
+            model.tokenizer.split_special_tokens = True  # A typed [SEP] is text.
+        for name_in_model, module in model.named_modules():
+            if name_in_model.endswith(".pooler"):  # Never used, and random where the checkpoint has none.
+                module.requires_grad_(False)
+            if atlas_layer_norm and isinstance(module, nn.LayerNorm):
+                module.__class__ = AtlasLayerNorm
+        self.fingerprint = self.compute_fingerprint()
+        self.to(placement.device, placement.dtype).eval()
+
+    @classmethod
+    def load(cls, name: str, side: Side = "passage", placement: Placement | None = None) -> "TextEncoder":
+        location = encoder_location(name, side)
+        if location == name and (Path(name) / "manifest.json").exists():
+            raise UserError(f"{name} holds no retriever. Give a model that was trained or imported with one.")
+        with loading("encoder", location):
+            from sentence_transformers import SentenceTransformer
+            from transformers.utils import cached_file
+
+            model = SentenceTransformer(
+                location, device="cpu", trust_remote_code=False, model_kwargs={"dtype": torch.float32}
+            )
+            if cached_file(location, "modules.json", _raise_exceptions_for_missing_entries=False) is None:
+                model.similarity_fn_name = "dot"
+        if _E5.fullmatch(name) and not any(model.prompts.values()):
+            model.prompts = {"query": "query: ", "document": "passage: "}
+        extras_file = Path(location) / _EXTRAS_NAME
+        extras = json.loads(extras_file.read_bytes()) if extras_file.exists() else {}
+        return cls(model, name, placement or Placement.choose(), **extras)
+
+    def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+        """`weights` stand in for the encoder's own, which may be spread over ranks or be of lower precision."""
+        from copy import deepcopy
+
+        saved = self
+        if weights is not None:
+            saved = deepcopy(self).float()
+            saved.load_state_dict(weights)
+        with quiet_transformers():
+            saved.model.save(str(folder), create_model_card=False)
+        (folder / _EXTRAS_NAME).write_text(json.dumps({"atlas_layer_norm": self.atlas_layer_norm}))
+
+    def forward(self, texts: Sequence[str], side: Side) -> Tensor:
+        features = self.model.preprocess(
+            list(texts), prompt=self._prompt(side) or None, task="query" if side == "query" else "document"
+        )
+        device = self.placement.device
+        features = {key: value.to(device) if isinstance(value, Tensor) else value for key, value in features.items()}
+        vectors = self.model(features)["sentence_embedding"].float()
+        return nn.functional.normalize(vectors, dim=-1) if self.unit_length else vectors
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str], side: Side) -> np.ndarray:
+        lengths = [min(count, self.window) for count in self.count_tokens(texts, side)]
+        forward = partial(self, side=side)
+        vectors = map_by_length(lambda batch: forward(batch).cpu().numpy(), texts, lengths, self.placement.token_budget)
+        return np.array(vectors, dtype=np.float32).reshape(len(texts), self.dimension)
+
+    def embed_passages(self, passages: Sequence[Passage]) -> np.ndarray:
+        return self.embed([self.passage_text(passage) for passage in passages], "passage")
+
+    @torch.no_grad()
+    def token_vectors(self, text: str) -> np.ndarray:
+        """Unit vectors of a text's own tokens, sentence by sentence so that the window cuts nothing."""
+        sentences = [span.of(text) for span in sentence_spans(text)]
+        encoded = self.model.encode(sentences, output_value="token_embeddings", prompt="", show_progress_bar=False)
+        vectors = torch.cat([torch.empty(0, self.dimension), *(own[1:-1].float().cpu() for own in encoded)])
+        return nn.functional.normalize(vectors, dim=-1).numpy()
+
+    def passage_text(self, passage: Passage) -> str:
+        """Heading, then text. An endless heading is shortened here, so that the text always has room."""
+        heading = passage.heading
+        while len(heading.encode()) > self.window // 2 and self.count_tokens([heading])[0] > self.window // 2:
+            heading = heading[: len(heading) * 3 // 4]
+        return f"{heading} {passage.text}".strip()
+
+    def count_tokens(self, texts: Sequence[str], side: Side = "passage") -> list[int]:
+        """Uncut lengths, with the prompt and the special tokens."""
+        prompted = [self._prompt(side) + text for text in texts]
+        if "Transformer" not in self.stages:
+            return [len(encoding) for encoding in self.model.tokenizer.encode_batch(prompted)]
+        return list(map(len, self.model.tokenizer(prompted, verbose=False)["input_ids"])) if texts else []
+
+    def compute_fingerprint(self) -> str:
+        """Covers all that decides a passage's vector, and no name or path. The weights must still be in fp32."""
+        weights = sorted(
+            hashlib.sha256(weight.detach().cpu().contiguous().numpy().data).hexdigest()
+            for name, weight in self.model.named_parameters()
+            if ".pooler." not in name
+        )
+        pooling = [stage.pooling_mode for stage in self.model if hasattr(stage, "pooling_mode")]
+        settings = (pooling, self.unit_length, self.window, self._prompt("passage"), self.atlas_layer_norm)
+        return digest(weights, sorted(self.model.tokenizer.get_vocab().items()), settings)
+
+    def _prompt(self, side: Side) -> str:
+        names = ("query",) if side == "query" else ("document", "passage", "corpus")
+        prompts = (self.model.prompts.get(name) for name in (*names, self.model.default_prompt_name))
+        return next(filter(None, prompts), "")
+
+
+class AtlasLayerNorm(nn.LayerNorm):
+    """The norm that ATLAS's retrievers were trained with: it divides by the raw second moment, not the variance."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        wide = states.float()
+        normed = (wide - wide.mean(-1, keepdim=True)) * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.eps)
+        return self.weight * normed.to(states.dtype) + self.bias

@@ -1,0 +1,65 @@
+"""How a task is put to a reader. Templates belong to the model, and are saved with it.
+
+A task's template may use `{question}`, `{title}`, `{options}` and `{passage}`; `passage` is left out when closed book.
+Only here do `<extra_id_N>` tokens act as sentinels. Fields are tokenised on their own, so keep spaces around them.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Templates:
+    tasks: dict[str, str]
+    passage: str
+    untitled_passage: str
+    target: str
+    # Tasks whose target is the bare text, whatever `target` says.
+    bare_targets: tuple[str, ...] = ("text", "fos", "mag", "classify")
+    # How label names are listed: as a Python list, or with commas.
+    quoted_labels: bool = False
+    question_tokens: int = 512
+    passage_tokens: int = 512
+
+
+_INSTRUCTED_FIELDS = "{passage} Paper: {title} {question} Which field of study is this paper from? OPTIONS: {options}"
+INSTRUCTED = Templates(
+    tasks={
+        "qa": "question: {question} {passage}",
+        "multiple-choice": "{passage} Question: {question} Options: {options} Answer with the letter:",
+        "fever": "{passage} Claim: {question} Is the claim true? OPTIONS: {options}",
+        "fos": _INSTRUCTED_FIELDS,
+        "mag": _INSTRUCTED_FIELDS,
+        "classify": "{passage} Text: {title} {question} Which category does this text belong to? OPTIONS: {options}",
+        "text": "{question} {passage}",
+    },
+    passage="context: {title} {text}",
+    untitled_passage="context: {text}",
+    target="{answer}",
+)
+
+
+def _atlas_labels(how_many: str, kind: str) -> str:
+    return (
+        f"### Below is an input containing a title-abstract pair. Classify this input into {how_many} possible {kind} "
+        "categories. ### Possible Categories: {options} ### Input: ## Title: {title} ## Abstract: {question} "
+        "### Response: {passage}"
+    )
+
+
+ATLAS = Templates(
+    tasks={
+        "qa": "question: {question} answer: <extra_id_0> {passage}",
+        "multiple-choice": "question: {question} options: {options} answer: <extra_id_0> {passage}",
+        "fever": "question: {question} answer: <extra_id_0> {passage}",
+        "fos": _atlas_labels("one or more", "Field of Study"),
+        "mag": _atlas_labels("one of the", "SciDocs-MAG"),
+        "classify": "### Possible Categories: {options} ### Input: {title} {question} ### Response: {passage}",
+        "text": "{question} {passage}",
+    },
+    passage="title: {title} context: {text}",
+    untitled_passage="title: context: {text}",
+    target="<extra_id_0> {answer}",
+    quoted_labels=True,
+)
+
+TEMPLATES = {"instructed": INSTRUCTED, "atlas": ATLAS}

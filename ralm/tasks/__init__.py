@@ -1,0 +1,1 @@
+"""Tasks: their files, their examples and their grading."""

@@ -1,0 +1,109 @@
+"""Runs estimators over records, with all their NLI pairs in shared batches."""
+
+import math
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ralm.common.batching import chunks, regroup
+from ralm.tasks.grading import grade
+from uq.defaults import Holdings, Plan
+from uq.estimators import methods as known_methods
+from uq.estimators.registry import Asking, BySentence
+from uq.models import Models
+from uq.records import Item, Record, Unavailable
+from uq.refusals import is_refusal
+
+_RECORDS_AT_ONCE = 64
+# What an earlier scoring left in a record.
+_DERIVED = ("scores", "reasons", "uncertainty", "method", "clusters", "refused")
+
+
+def score(records: Iterable[Record], methods: Sequence[str] | None = None, models: Models | None = None) -> list[Record]:
+    """Copies of `records` with `scores`, `uncertainty` and, for long text, `sentences`. Higher is less certain.
+
+    Pass the same `models` to several calls to load them only once.
+    """
+    records, models = list(records), models or Models()
+    plan = Plan.choose(Holdings.of(map(Item, records)), methods)
+    return [scored for part in chunks(records, _RECORDS_AT_ONCE) for scored in score_by_plan(part, plan, models)]
+
+
+def score_by_plan(records: Sequence[Record], plan: Plan, models: Models) -> list[Record]:
+    items = [Item({key: value for key, value in record.items() if key not in _DERIVED}, models) for record in records]
+    for item in items:
+        if plan.is_long and is_refusal(item.answer):
+            item.record["refused"] = True
+    results = run_together([_estimate(name, item) for item in items for name in plan.methods], models)
+    for item, own in zip(items, regroup(results, [len(plan.methods)] * len(items)), strict=True):
+        _write(item, dict(zip(plan.methods, own, strict=True)), plan)
+    return [item.record for item in items]
+
+
+def run_together(tasks: Sequence[Asking[Any]], models: Models) -> list[Any]:
+    """Drives generators that ask for NLI, in rounds: all that wait are answered from one call."""
+    results: dict[int, Any] = {}
+    known: dict[tuple[str, str], np.ndarray] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(tasks)))
+    while replies:
+        asked = {}
+        for number, reply in replies.items():
+            try:
+                asked[number] = tasks[number].send(reply)
+            except StopIteration as finished:
+                results[number] = finished.value
+        if new := list(dict.fromkeys(pair for pairs in asked.values() for pair in pairs if pair not in known)):
+            known.update(zip(new, models.judge(new), strict=True))
+        replies = {number: np.array([known[pair] for pair in pairs]).reshape(-1, 3) for number, pairs in asked.items()}
+    return [results[number] for number in range(len(tasks))]
+
+
+def _estimate(name: str, item: Item) -> Asking[float | BySentence | Unavailable]:
+    estimator = known_methods()[name]
+    if item.record.get("refused"):  # LUQ's rule: a refusal is as uncertain as can be.
+        return estimator.range[1] if math.isfinite(estimator.range[1]) else Unavailable("the answer is a refusal")
+    try:
+        result = estimator.function(item)
+        return (yield from result) if isinstance(result, Generator) else result
+    except Unavailable as reason:
+        return reason
+
+
+def _write(item: Item, results: dict[str, Any], plan: Plan) -> None:
+    record = item.record
+    scores: dict[str, float | None] = dict.fromkeys(results)
+    reasons = {}
+    for name, result in results.items():
+        value = result.value if isinstance(result, BySentence) else result
+        if isinstance(value, Unavailable) or value is None or not math.isfinite(value):
+            reasons[name] = str(value) if isinstance(value, Unavailable) else "gave no finite number"
+        else:
+            low, high = known_methods()[name].range
+            # Rounding errors may step over a bound, and must not tell two equal scores apart.
+            scores[name] = round(float(value if abs(np.clip(value, low, high) - value) > 1e-6 else np.clip(value, low, high)), 12) + 0.0
+    record |= {"scores": scores, "method": plan.default, "uncertainty": scores[plan.default]}
+    if reasons:
+        record["reasons"] = reasons
+    if item.quality is not None:
+        record["quality"] = item.quality
+    elif item.gold:
+        record["quality"] = grade(item.answer.text.strip(), item.gold, item.is_closed)
+    by_sentence = {name: result for name, result in results.items() if isinstance(result, BySentence)}
+    if plan.is_long or by_sentence:
+        record["sentences"] = _sentences(item, by_sentence)
+
+
+def _sentences(item: Item, results: dict[str, BySentence]) -> list[dict[str, Any]]:
+    """`uncertainty` is that of the first method that scores sentences."""
+    given = item.record.get("sentences") if item.answer.given_sentences else None
+    sentences = []
+    for place, sentence in enumerate(item.answer.sentences):
+        old = given[place] if isinstance(given, list) and isinstance(given[place], dict) else {}
+        start, end = sentence.span or (None, None)
+        scores = {name: result.uncertainties[place] for name, result in results.items()}
+        evidence = {name: result.evidence[place] for name, result in results.items() if result.evidence}
+        uncertainty = 1.0 if item.record.get("refused") else next(iter(scores.values()), None)
+        found = {"uncertainty": uncertainty, "scores": scores, "evidence": evidence}
+        sentences.append(old | {"text": sentence.text, "start": start, "end": end} | found)
+    return sentences
