@@ -10,7 +10,7 @@ from indexing.documents import Document, Paragraph
 from ralm.common.row import Row
 
 TEXT_COLUMNS = ("text", "contents", "content", "body", "passage", "full_text")
-_IDS = ("id", "_id", "paper_id", "corpusid", "corpus_id", "doc_id", "docid", "pid")
+_IDS = ("id", "_id", "paper_id", "corpusid", "corpus_id", "doc_id", "docid", "pid", "wiki_bio_test_idx")
 _FIELDS = ("mag_field_of_study", "s2fieldsofstudy", "fields_of_study", "fields", "field", "labels_text")
 ABSTRACT = "Abstract"
 

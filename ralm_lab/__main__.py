@@ -1,0 +1,3 @@
+from ralm_lab.cli import main
+
+main()

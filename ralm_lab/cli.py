@@ -1,0 +1,36 @@
+"""The `ralm` command. Each subcommand is a thin call of a public function, and imports it only when it runs."""
+
+import sys
+
+import typer
+
+from ralm.common.errors import UserError
+from ralm.common.progress import printable, show_progress
+from ralm_lab.commands import answering, indexes, long_text, models, results
+
+app = typer.Typer(
+    help="Answers scientific questions from a corpus of papers, and says how far to trust each answer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (answering, long_text, results):
+    app.add_typer(commands.app)
+app.add_typer(indexes.app, name="index")
+app.add_typer(models.app)
+
+
+def main() -> None:
+    show_progress()
+    try:
+        app(prog_name="ralm")
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:  # A full disk or a missing permission is not a bug of ours either.
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""The subcommands, their shared options, and how they print."""

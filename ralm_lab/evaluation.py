@@ -1,0 +1,109 @@
+"""Answers a task's questions, scores each answer's uncertainty, and writes a run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from indexing.index import Index
+from ralm.common.batching import chunks
+from ralm.common.digests import digest
+from ralm.common.errors import UserError
+from ralm.common.files import StrPath
+from ralm.common.progress import notice
+from ralm.model_folder import describe_model
+from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, Decoding
+from ralm.tasks.example import Example
+from ralm.tasks.loading import load_examples
+from ralm_lab.runs import Run, check_limit, write_run
+from uq.defaults import Holdings, Plan
+from uq.models import Models
+from uq.records import Item, Record
+from uq.sampling import as_generator, generate_records
+from uq.scoring import score_by_plan
+
+if TYPE_CHECKING:
+    from ralm.atlas import Atlas
+
+_BUDGET_PER_QUESTION = 32
+
+
+def open_index(index: StrPath | Index | None) -> Index | None:
+    opened = index if index is None or isinstance(index, Index) else Index.open(index)
+    if opened is not None and not opened.manifest["complete"]:
+        notice(f"{opened.path} is still being built; using the {len(opened):,} passages that it has so far.")
+    return opened
+
+
+def ask(
+    atlas: "Atlas",
+    question: str | Example,
+    decoding: Decoding | None = None,
+    methods: Sequence[str] | None = None,
+    models: Models | None = None,
+) -> Record:
+    """One scored record."""
+    records = generate_records(as_generator(atlas), [Example.of(question)], decoding or Decoding())
+    # As in an evaluation, the answer is scored as a whole even if it runs to a second sentence.
+    plan = Plan.choose(replace(Holdings.of(map(Item, records)), is_long=False), methods)
+    return score_by_plan(records, plan, models or Models())[0]
+
+
+def evaluate(
+    task: str,
+    data: StrPath | Sequence[StrPath],
+    out: StrPath,
+    index: StrPath | Index | None = None,
+    model: StrPath = DEFAULT_READER,
+    *,
+    limit: int | None = None,
+    passages: int = DEFAULT_PASSAGES,
+    prior: float | str | None = "model",
+    decoding: Decoding | None = None,
+    methods: Sequence[str] | None = None,
+    labels: Sequence[str] = (),
+    debias: bool = False,
+    allow_own_paper: bool = False,
+    models: Models | None = None,
+    overwrite: bool = False,
+) -> Run:
+    """Without an index, and without passages in the rows, the reader answers closed book."""
+    check_limit("limit", limit)
+    check_limit("passages", passages, least=0)
+    chosen, shared = decoding or Decoding(), models or Models()
+    examples = _examples(task, data, labels, limit, allow_own_paper)
+    scores_each_option = bool(examples[0].options) and not (chosen.search_options or chosen.is_sampling)
+    if debias and not (examples[0].task == "multiple-choice" and scores_each_option):
+        raise UserError("De-biasing is for multiple choice with each option scored exactly.")
+    opened = open_index(index)
+    has_passages = passages > 0 and (opened is not None or any(example.passages for example in examples))
+    holdings = Holdings(False, scores_each_option or chosen.kept > 1, True, has_passages, has_passages and not debias)
+    plan = Plan.choose(holdings, methods)
+
+    def produce(done: int) -> Iterator[list[Record]]:
+        from ralm.atlas import Atlas
+        from uq.generators.retrieval_augmented import AtlasGenerator
+
+        atlas = Atlas.load(model, opened, passages=passages, prior=prior, device=shared.device, dtype=shared.dtype)
+        generator = AtlasGenerator(atlas, debias)
+        for batch in chunks(examples[done:], atlas.placement.token_budget // _BUDGET_PER_QUESTION):
+            yield score_by_plan(generate_records(generator, batch, chosen), plan, shared)
+
+    settings: dict[str, Any] = {
+        "command": "eval",
+        "task": task,
+        "data": digest(list(map(repr, examples))),
+        **describe_model(str(model), opened, passages, prior),
+        "decoding": chosen.describe(),
+        "debias": debias,
+        "methods": plan.methods,
+        **shared.describe(),
+    }
+    shown = {"data": data, "model": model, "index": opened and opened.path, "limit": limit, "dtype": shared.dtype}
+    return write_run(out, settings, shown | {"allow_own_paper": allow_own_paper}, len(examples), produce, overwrite)
+
+
+def _examples(
+    task: str, data: StrPath | Sequence[StrPath], labels: Sequence[str], limit: int | None, allow_own_paper: bool
+) -> list[Example]:
+    examples = load_examples(task, data, labels)[:limit]
+    return [replace(example, origin=None) for example in examples] if allow_own_paper else examples

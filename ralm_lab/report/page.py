@@ -1,0 +1,63 @@
+"""One self-contained HTML file for one run or several."""
+
+from collections.abc import Sequence
+from heapq import nsmallest
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from jinja2 import Environment, PackageLoader
+
+from ralm.common.files import write_text
+from ralm_lab.report import figures, tables
+from ralm_lab.wording import verdict
+from uq.records import Item
+
+if TYPE_CHECKING:
+    from ralm_lab.runs import Run
+
+REPORT_MARK = '<meta name="generator" content="ralm report">'
+_MISTAKES_SHOWN = 10
+_CURVES_SHOWN = 4
+
+
+def write_report(runs: Sequence["Run"], out: Path) -> None:
+    names = [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else [str(run.path) for run in runs]
+    named = dict(zip(names, runs, strict=True))
+    comparison = None
+    if len(runs) > 1:
+        curves = {name: (run.outcomes, run.metrics["default_method"]) for name, run in named.items()}
+        table = tables.comparison_table({name: run.metrics for name, run in named.items()})
+        comparison = {"table": table, "figure": figures.risk_coverage_curves(curves)}
+    template = Environment(loader=PackageLoader("ralm_lab", "report"), autoescape=True).get_template("page.html")
+    # Read as a file: importing plotly would take longer than all the rest.
+    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_text(encoding="utf-8")
+    sections = [_section(name, run) for name, run in named.items()]
+    write_text(out, template.render(mark=REPORT_MARK, sections=sections, comparison=comparison, plotly=script))
+
+
+def _section(name: str, run: "Run") -> dict[str, Any]:
+    metrics, method = run.metrics, run.metrics["default_method"]
+    charts = []
+    if "selective" in metrics:
+        first = figures.quality_scatter if "response_rate" in metrics else figures.right_against_wrong
+        shown = list(metrics["methods"])[:_CURVES_SHOWN]
+        charts = [first(run.outcomes, method), figures.risk_coverage_curves({own: (run.outcomes, own) for own in shown})]
+    listed = [
+        tables.member_table(metrics),
+        tables.method_table(metrics),
+        tables.group_table(metrics, "categories", "By category"),
+        tables.group_table(metrics, "groups", "By group"),
+        tables.selective_table(metrics),
+    ]
+    mistakes = (r for r in run.records() if r.get("quality") is not None and r["quality"] < 0.5 and r["uncertainty"] is not None and not r.get("refused"))
+    return {
+        "name": name,
+        "verdict": verdict(metrics),
+        "headline": tables.headline_figures(metrics),
+        "figures": charts,
+        "tables": [table for table in listed if table.rows],
+        "mistakes": list(map(Item, nsmallest(_MISTAKES_SHOWN, mistakes, key=lambda record: record["uncertainty"]))),
+        "config": yaml.safe_dump(run.config, allow_unicode=True, sort_keys=False),
+    }

@@ -1,0 +1,109 @@
+"""A run folder: scored records, the settings that made them, their metrics and their report."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ralm.common.errors import UserError
+from ralm.common.files import Journal, StrPath, write_json, write_text
+from ralm.common.folders import Format, OutputFolder
+from ralm.common.progress import progress
+from ralm.common.sources import find_sources
+from uq.records import Record
+from uq.summary import Outcome, summarize_outcomes
+
+RUN_FORMAT = Format("run", 1, ("records.jsonl", "config.yaml", "metrics.json", "report.html"))
+
+# Given how many records are saved already, the rest in batches.
+Producer = Callable[[int], Iterable[list[Record]]]
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def open(cls, path: StrPath) -> "Run":
+        if not RUN_FORMAT.read(Path(path)).get("complete"):
+            raise UserError(f"The run {path} is not finished. Repeat its command, and it will go on.")
+        return cls(Path(path))
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    def records(self) -> Iterator[Record]:
+        return iter(Journal(self.path / "records.jsonl"))
+
+    def unscored(self) -> dict[str, tuple[int, str]]:
+        """For each method that some records lack: how many, and the first reason."""
+        found: dict[str, tuple[int, str]] = {}
+        if any(method["n"] < self.metrics["n"] for method in self.metrics["methods"].values()):
+            for name, reason in (own for record in self.records() for own in record.get("reasons", {}).items()):
+                count, first = found.get(name, (0, reason))
+                found[name] = count + 1, first
+        return found
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return list(map(Outcome.of, self.records()))
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return json.loads((self.path / "metrics.json").read_bytes())
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return yaml.safe_load((self.path / "config.yaml").read_bytes())
+
+
+def write_run(
+    out: StrPath,
+    settings: dict[str, Any],
+    shown: dict[str, Any],
+    total: int,
+    produce: Producer,
+    overwrite: bool,
+    more_metrics: Callable[[Run], dict[str, Any]] | None = None,
+) -> Run:
+    """Makes, resumes or just opens a run. `settings` decide its records; `shown` says the same in the user's words."""
+    from ralm_lab.report.page import write_report
+
+    with OutputFolder(out, RUN_FORMAT, settings, overwrite) as folder:
+        run, journal = Run(folder.path), Journal(folder.path / "records.jsonl")
+        done = len(journal) if folder.manifest else 0
+        if folder.complete and done == total and all((folder.path / name).exists() for name in RUN_FORMAT.contents):
+            return run
+        with progress("Records", total, done) as advance:
+            for records in produce(done) if done < total else ():
+                folder.begin()
+                journal.append(records)
+                advance(len(records))
+        config = settings | shown | {"versions": _versions()}
+        write_text(folder.path / "config.yaml", yaml.safe_dump(json.loads(json.dumps(config, default=str)), allow_unicode=True, sort_keys=False))
+        write_json(folder.path / "metrics.json", summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {}))
+        write_report([run], folder.path / "report.html")
+        folder.commit(complete=True)
+    return run
+
+
+def _versions() -> dict[str, str]:
+    used = [name for name in ("torch", "transformers", "numpy") if name in sys.modules]
+    return {name: version(name) for name in ("ralm", *used)}
+
+
+def check_limit(name: str, limit: int | None, least: int = 1) -> None:
+    if limit is not None and limit < least:
+        raise UserError(f"{name} must be at least {least}, not {limit}.")
+
+
+def refuse_input_in_output(inputs: StrPath | Sequence[StrPath], out: StrPath) -> None:
+    for source in find_sources(inputs):
+        if source.path and source.path.resolve().parent == Path(out).resolve() and RUN_FORMAT.is_at(Path(out)):
+            raise UserError(f"{source} would be replaced by the run made from it. Choose another --out.")

@@ -1,0 +1,61 @@
+"""Scores samples that were saved earlier, by us or by anyone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+from ralm.common.batching import chunks
+from ralm.common.digests import digest
+from ralm.common.errors import UserError
+from ralm.common.files import StrPath
+from ralm.common.sources import find_sources
+from ralm_lab.record_files import Columns, read_records
+from ralm_lab.runs import Run, check_limit, refuse_input_in_output, write_run
+from uq.defaults import Holdings, Plan, check_methods
+from uq.models import Models
+from uq.records import Item, Record
+from uq.scoring import score_by_plan
+
+_LONG_RECORDS_AT_ONCE, _SHORT_RECORDS_AT_ONCE = 8, 128
+
+
+def score_file(
+    file: StrPath | Sequence[StrPath],
+    out: StrPath,
+    methods: Sequence[str] | None = None,
+    *,
+    samples: int | None = None,
+    limit: int | None = None,
+    columns: Columns | None = None,
+    models: Models | None = None,
+    overwrite: bool = False,
+) -> Run:
+    """`samples` and `limit` take the first so many samples of each record, and records of the file."""
+    check_limit("limit", limit)
+    check_limit("samples", samples, least=0)
+    check_methods(methods)
+    refuse_input_in_output(file, out)
+    shared = models or Models()
+
+    def records() -> Iterator[Record]:
+        for record in islice(read_records(file, columns), limit):
+            yield record | {"samples": record["samples"][:samples]} if "samples" in record else record
+
+    digests: list[str] = []
+
+    def noted(record: Record) -> Item:
+        digests.append(digest(record))
+        return Item(record)
+
+    # A first pass checks every row, before any model loads.
+    plan = Plan.choose(Holdings.of(map(noted, records())), methods)
+
+    def produce(done: int) -> Iterator[list[Record]]:
+        at_once = _LONG_RECORDS_AT_ONCE if plan.is_long else _SHORT_RECORDS_AT_ONCE
+        return (score_by_plan(batch, plan, shared) for batch in chunks(islice(records(), done, None), at_once))
+
+    settings = {"command": "score", "data": digest(digests), "methods": plan.methods, **shared.describe()}
+    named = {key: name for key, name in asdict(columns or Columns()).items() if name}
+    shown = {"data": file, "samples": samples, "limit": limit, "columns": named, "dtype": shared.dtype}
+    return write_run(out, settings, shown, len(digests), produce, overwrite)

@@ -1,0 +1,74 @@
+"""Results in words, for the terminal and the report alike."""
+
+from typing import Any
+
+import numpy as np
+
+from uq.estimators.semantic import response_masses
+from uq.records import Item, Record, Unavailable
+
+# The share of the weight that the answer's meaning needs, for each wording.
+_LEVELS = ((0.9, "low"), (0.6, "moderate"), (0.0, "high"))
+
+
+def meanings(record: Record) -> list[dict[str, Any]]:
+    """The responses grouped by meaning, the answer's group first, each with its share of the weight."""
+    item = Item(record)
+    responses = [item.answer, *item.samples]
+    try:
+        masses = response_masses(item)
+    except Unavailable:
+        masses = np.full(len(responses), 1 / len(responses))
+    groups: dict[object, dict[str, Any]] = {}
+    for response, mass, cluster in zip(responses, masses, record.get("clusters") or [r.text for r in responses], strict=True):
+        group = groups.setdefault(cluster, {"texts": [], "weight": 0.0})
+        group["texts"] = list(dict.fromkeys([*group["texts"], response.text]))
+        group["weight"] += float(mass)
+    first, *rivals = groups.values()
+    return [first, *sorted(rivals, key=lambda group: -group["weight"])]
+
+
+def uncertainty_in_words(record: Record) -> str:
+    item = Item(record)
+    if item.samples:
+        share = meanings(record)[0]["weight"]
+        reason = f"{share:.0%} of the weight is on this answer"
+    else:
+        share = float(np.exp(item.answer.logprob))
+        reason = f"the reader gives this wording a likelihood of {share:.2f}"
+    return f"{next(level for least, level in _LEVELS if share >= least)}: {reason}"
+
+
+def figure(summary: dict[str, Any], key: str, digits: int = 3) -> str:
+    """A value with its interval, if it has one."""
+    value, interval = summary.get(key), summary.get("intervals", {}).get(key)
+    if value is None:
+        return "–"
+    return f"{value:.{digits}f}" + (f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else "")
+
+
+def verdict(metrics: dict[str, Any]) -> str:
+    """What a run shows, claiming no more than its intervals allow."""
+    name = metrics["default_method"]
+    method, is_long = metrics["methods"][name], "response_rate" in metrics
+    if not method["n"]:
+        return f"None of the {metrics['n']:,} records could be scored by {name}. Their 'reasons' say why."
+    if metrics["accuracy"] is None:
+        return f"{metrics['n']:,} answers were scored by {name}. They have no gold answer or quality to check it against."
+    if is_long:
+        opening = f"The {metrics['n']:,} answers have a mean quality of {metrics['accuracy']:.2f}."
+        key, chance, sign, label = "pearson", 0.0, -1, "Pearson correlation with quality"
+    else:
+        opening = f"{metrics['accuracy']:.1%} of {metrics['n']:,} answers are right."
+        key, chance, sign, label = "auroc", 0.5, 1, "AUROC"
+    interval = method.get("intervals", {}).get(key)
+    if method[key] is None or not interval:
+        return f"{opening} There are too few of both good and bad answers to judge {name}."
+    low, high = sorted(sign * (bound - chance) for bound in interval)
+    if low > 0:
+        finding = "Worse answers get higher uncertainty"
+    elif high < 0:
+        finding = "The score runs backwards: worse answers look more certain"
+    else:
+        finding = "This run cannot tell the score from chance"
+    return f"{opening} {finding} ({name}, {label} {figure(method, key, 2)})."
