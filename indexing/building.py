@@ -87,7 +87,9 @@ def add_to_index(
     found = corpus_sources(sources)
     with OutputFolder(index, INDEX_FORMAT, None) as folder:
         encoder, chunk_words = Index.open(index).encoder_name, folder.manifest["chunk_words"]
-        return _run(folder, _identity(found, text_column), Corpus(found, text_column), chunk_words, encoder, device, dtype)
+        return _run(
+            folder, _identity(found, text_column), Corpus(found, text_column), chunk_words, encoder, device, dtype
+        )
 
 
 def _identity(sources: list[Source], text_column: str | None) -> str:
@@ -131,7 +133,9 @@ class _Writer:
                         self._commit(advance)
                 job.source, job.item = job.source + 1, 0
             if not (job.passages or self.pending or job.already_held):
-                cause = job.problems[0] if job.problems else f"{job.without_text} papers in {corpus.sources[0]} have none."
+                cause = (
+                    job.problems[0] if job.problems else f"{job.without_text} papers in {corpus.sources[0]} have none."
+                )
                 raise UserError(f"Found no text to index. {cause}")
             job.done = True
             self._commit(advance)
@@ -170,7 +174,11 @@ class _Writer:
         self.size += len(self.pending)
         begin_index(self.folder, self.encoder, self.encoder.dimension, self.chunk_words)
         jobs = [*(old for old in self.folder.manifest["jobs"] if old["inputs"] != self.job.inputs), asdict(self.job)]
-        state: dict[str, Any] = {"jobs": jobs, "documents": self.documents, "complete": all(job["done"] for job in jobs)}
+        state: dict[str, Any] = {
+            "jobs": jobs,
+            "documents": self.documents,
+            "complete": all(job["done"] for job in jobs),
+        }
         if self.pending:
             commit_shard(self.folder, self.pending, np.concatenate(vectors), **state)
         else:

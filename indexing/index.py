@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
 INDEX_FORMAT = Format("index", 1, ("shards", "encoder"))
 
-_PROBED_PASSAGES = 8
-# Between vectors of one encoder at different precisions, after their common mean is taken out.
-_PROBE_COSINE = 0.98
-
 
 class Index:
     """The shards that were committed when it was opened; a build or an `add` that goes on does not disturb it."""
@@ -82,14 +78,10 @@ class Index:
 
     def made_by(self, encoder: "TextEncoder") -> bool:
         """For an index without a fingerprint: whether the encoder reproduces some of its vectors."""
-        if encoder.dimension != self.manifest["dimension"]:
-            return False
-        rows = sorted(set(np.linspace(0, len(self) - 1, _PROBED_PASSAGES).astype(int).tolist()))
-        stored, fresh = self.vectors(rows), encoder.embed_passages(self.passages(rows))
-        if len(rows) > 1:
-            stored, fresh = stored - stored.mean(0), fresh - stored.mean(0)
-        cosines = (stored * fresh).sum(1) / (np.linalg.norm(stored, axis=1) * np.linalg.norm(fresh, axis=1) + 1e-12)
-        return bool(np.median(cosines) > _PROBE_COSINE)
+        from ralm.encoder import PROBED_PASSAGES, reproduces
+
+        rows = list(range(min(len(self), PROBED_PASSAGES)))
+        return reproduces(encoder, self.passages(rows), self.vectors(rows))
 
     @cached_property
     def retriever(self) -> "Retriever":
@@ -106,7 +98,9 @@ class Index:
         found = []
         for query, own, own_scores, own_rows in zip(queries, passages, scores.tolist(), rows.tolist(), strict=True):
             scale = score_scale(query, self._mean_norm)
-            found.append([Hit(p, score, score / scale, row) for p, score, row in zip(own, own_scores, own_rows, strict=True)])
+            found.append(
+                [Hit(p, score, score / scale, row) for p, score, row in zip(own, own_scores, own_rows, strict=True)]
+            )
         return found
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +135,9 @@ class Index:
         import pyarrow.compute as pc
 
         matches = (pc.is_in(shard.table[column], pa.array(values, pa.string())) for shard in self.shards)
-        return [int(row + start) for own, start in zip(matches, self._starts, strict=False) for row in np.flatnonzero(own)]
+        return [
+            int(row + start) for own, start in zip(matches, self._starts, strict=False) for row in np.flatnonzero(own)
+        ]
 
     def _by_shard(self, rows: Sequence[int]) -> Iterator[tuple[Shard, list[int], list[int]]]:
         wanted = np.asarray(rows, dtype=np.int64)

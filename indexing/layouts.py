@@ -43,7 +43,9 @@ def _plain(row: Row, fallback_id: str, columns: tuple[str, ...], with_abstract: 
     text = _joined_text(row, *columns)
     abstract = _joined_text(row, "abstract") if with_abstract else ""
     paragraphs = (Paragraph(ABSTRACT, abstract),) if text and abstract not in text else ()
-    return replace(_described(row, fallback_id), paragraphs=(*paragraphs, Paragraph(row.text("section"), text or abstract)))
+    return replace(
+        _described(row, fallback_id), paragraphs=(*paragraphs, Paragraph(row.text("section"), text or abstract))
+    )
 
 
 def _joined_text(row: Row, *names: str) -> str:
@@ -75,11 +77,15 @@ def _parsed_pdf(row: Row, fallback_id: str) -> Document:
     wrapped = row.get("pdf_parse", "latex_parse")
     parse = row.nested(wrapped) if wrapped else row
     metadata = row.nested(row.get("metadata") or {})
-    described = _described(row.nested(metadata.data | {key: value for key, value in row.data.items() if value}), fallback_id)
+    described = _described(
+        row.nested(metadata.data | {key: value for key, value in row.data.items() if value}), fallback_id
+    )
 
     def paragraphs(source: Row, name: str) -> list[Paragraph]:
         parts = (source.nested({"text": part} if isinstance(part, str) else part) for part in source.items(name))
-        return [Paragraph(ABSTRACT if name == "abstract" else part.text("section"), part.text("text")) for part in parts]
+        return [
+            Paragraph(ABSTRACT if name == "abstract" else part.text("section"), part.text("text")) for part in parts
+        ]
 
     abstract = paragraphs(parse, "abstract") or paragraphs(row, "abstract")
     body = paragraphs(parse, "body_text") + paragraphs(parse, "back_matter")

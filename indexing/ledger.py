@@ -35,7 +35,9 @@ class Ledger:
         return [text for (text,) in self._database.execute("SELECT text FROM passages WHERE document = ?", (document,))]
 
     def _record(self, passages: Iterable[tuple[str, str]]) -> None:
-        self._database.executemany("INSERT INTO passages VALUES (?, ?)", ((name, _hash(text)) for name, text in passages))
+        self._database.executemany(
+            "INSERT INTO passages VALUES (?, ?)", ((name, _hash(text)) for name, text in passages)
+        )
 
 
 def _hash(text: str) -> bytes:

@@ -46,7 +46,9 @@ class Shard:
         with atomic(vector_file) as partial, partial.open("wb") as file:
             # Through Python, a full disk is an OSError and any path works on Windows.
             file.write(faiss.serialize_index(flat).data)
-        table = pa.table({column: [getattr(passage, column) for passage in passages] for column in _SCHEMA.names}, _SCHEMA)
+        table = pa.table(
+            {column: [getattr(passage, column) for passage in passages] for column in _SCHEMA.names}, _SCHEMA
+        )
         with atomic(passage_file) as partial, pa.ipc.new_file(str(partial), _SCHEMA) as writer:
             writer.write_table(table)
         norms = float(np.linalg.norm(vectors, axis=1).sum(dtype=np.float64))
@@ -78,4 +80,6 @@ def _files(folder: Path, name: str) -> tuple[Path, Path]:
 
 
 def _damaged(file: Path, cause: str) -> UserError:
-    return UserError(f"The shard {file} cannot be read: {cause}. Restore it, or build the index again with --overwrite.")
+    return UserError(
+        f"The shard {file} cannot be read: {cause}. Restore it, or build the index again with --overwrite."
+    )

@@ -14,5 +14,15 @@ if TYPE_CHECKING:
     from ralm.encoder import TextEncoder
     from ralm.tasks.loading import load_examples
 
-__all__ = ["Atlas", "Decoding", "Example", "Hit", "Passage", "TextEncoder", "UserError", "load_examples", "show_progress"]
+__all__ = [
+    "Atlas",
+    "Decoding",
+    "Example",
+    "Hit",
+    "Passage",
+    "TextEncoder",
+    "UserError",
+    "load_examples",
+    "show_progress",
+]
 __getattr__ = lazy_exports(__name__, {"Atlas": "atlas", "TextEncoder": "encoder", "load_examples": "tasks.loading"})

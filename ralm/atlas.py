@@ -95,13 +95,12 @@ class Atlas:
 
     def retrieve(self, examples: Sequence[Example]) -> list[list[Hit]]:
         """Each example's own passages if it has some, else the best of the index, never from its own paper."""
-        given = [example.passages[: self.passages] for example in examples]
-        hits = [[Hit(passage) for passage in own] for own in given]
+        hits = [list(map(Hit, example.passages[: self.passages])) for example in examples]
         # Given passages need scores too, or the prior could not tell the strong from the weak.
-        if self.prior and (to_score := [number for number, own in enumerate(given) if len(own) > 1]):
+        if self.prior and (to_score := [number for number, own in enumerate(hits) if len(own) > 1]):
             encoder = self.name if has_retriever(self.name) else DEFAULT_ENCODER
             self.retriever = self.retriever or Retriever.load(encoder, None, self.placement)
-            scored = self.retriever.score([examples[n].query for n in to_score], [given[n] for n in to_score])
+            scored = self.retriever.score([examples[n].query for n in to_score], [hits[n] for n in to_score])
             for number, own in zip(to_score, scored, strict=True):
                 hits[number] = own
         if self.retriever and self.retriever.index is not None and self.passages:

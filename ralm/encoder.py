@@ -24,6 +24,8 @@ Side = Literal["query", "passage"]
 
 _EXTRAS_NAME = "ralm_encoder.json"
 _LONGEST_WINDOW = 512
+PROBED_PASSAGES = 16
+_PROBE_TOLERANCE = 0.1
 # E5 was trained with prompts that its files do not declare.
 _E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
@@ -32,6 +34,10 @@ def encoder_location(name: str, side: Side) -> str:
     """A model folder keeps one encoder for each side; it has none for queries if the two are the same."""
     folders = (Path(name) / f"{side}_encoder", Path(name) / "passage_encoder")
     return next((str(folder) for folder in folders if folder.is_dir()), name)
+
+
+def write_extras(folder: Path, atlas_layer_norm: bool) -> None:
+    (folder / _EXTRAS_NAME).write_text(json.dumps({"atlas_layer_norm": atlas_layer_norm}))
 
 
 class TextEncoder(nn.Module):
@@ -80,17 +86,10 @@ class TextEncoder(nn.Module):
         extras = json.loads(extras_file.read_bytes()) if extras_file.exists() else {}
         return cls(model, name, placement or Placement.choose(), **extras)
 
-    def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
-        """`weights` stand in for the encoder's own, which may be spread over ranks or be of lower precision."""
-        from copy import deepcopy
-
-        saved = self
-        if weights is not None:
-            saved = deepcopy(self).float()
-            saved.load_state_dict(weights)
+    def save(self, folder: Path) -> None:
         with quiet_transformers():
-            saved.model.save(str(folder), create_model_card=False)
-        (folder / _EXTRAS_NAME).write_text(json.dumps({"atlas_layer_norm": self.atlas_layer_norm}))
+            self.model.save(str(folder), create_model_card=False)
+        write_extras(folder, self.atlas_layer_norm)
 
     def forward(self, texts: Sequence[str], side: Side) -> Tensor:
         features = self.model.preprocess(
@@ -148,6 +147,18 @@ class TextEncoder(nn.Module):
         names = ("query",) if side == "query" else ("document", "passage", "corpus")
         prompts = (self.model.prompts.get(name) for name in (*names, self.model.default_prompt_name))
         return next(filter(None, prompts), "")
+
+
+def reproduces(encoder: TextEncoder, passages: Sequence[Passage], vectors: np.ndarray) -> bool:
+    """Whether the encoder made these vectors, perhaps at half precision, judged by the first few."""
+    if encoder.dimension != vectors.shape[1]:
+        return False
+    stored, fresh = vectors[:PROBED_PASSAGES], encoder.embed_passages(passages[:PROBED_PASSAGES])
+    # Measured against how much passages differ from each other, since all may share a large common part.
+    spread = stored - stored.mean(0) if len(stored) > 1 else stored
+    return bool(
+        np.median(np.linalg.norm(fresh - stored, axis=1)) < _PROBE_TOLERANCE * np.linalg.norm(spread, axis=1).mean()
+    )
 
 
 class AtlasLayerNorm(nn.LayerNorm):

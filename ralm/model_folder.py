@@ -6,10 +6,10 @@ from typing import Any
 
 from ralm.common.errors import UserError
 from ralm.common.folders import MANIFEST_NAME, Format, is_output_folder
+from ralm.common.pretrained import model_identity
+from ralm.passages import SearchIndex
 from ralm.reader.templates import INSTRUCTED, Templates
 from ralm.settings import DEFAULT_PRIOR, parse_prior
-from ralm.passages import SearchIndex
-from ralm.common.pretrained import model_identity
 
 MODEL_FORMAT = Format(
     "model", 1, ("config.json", "model.safetensors", "tokenizer*", "spiece.model", "query_encoder", "passage_encoder")

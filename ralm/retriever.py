@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -16,6 +17,8 @@ IsExcluded = Callable[[Passage], bool]
 class Retriever:
     def __init__(self, query_encoder: TextEncoder, passage_encoder: TextEncoder, index: SearchIndex | None) -> None:
         self.query_encoder, self.passage_encoder, self.index = query_encoder, passage_encoder, index
+        # When set, so many passages are taken from an index that may be stale, encoded afresh, and ranked again.
+        self.rerank = 0
         if index is not None:
             index.check_encoder(passage_encoder)
 
@@ -26,33 +29,27 @@ class Retriever:
         return cls(passage_encoder if tied else TextEncoder.load(name, "query", placement), passage_encoder, index)
 
     def search(self, queries: Sequence[str], k: int, excluded: Sequence[IsExcluded] | None = None) -> list[list[Hit]]:
-        return self.search_vectors(self.query_encoder.embed(queries, "query"), k, excluded)
-
-    def search_vectors(
-        self, vectors: np.ndarray, k: int, excluded: Sequence[IsExcluded] | None = None
-    ) -> list[list[Hit]]:
         """The best `k` passages that each query does not exclude, however many it does."""
         assert self.index is not None
 
         def allowed(query: int, hits: list[Hit]) -> list[Hit]:
             return [hit for hit in hits if not (excluded and excluded[query](hit.passage))]
 
-        return search_until(self.index, vectors, k, allowed)
+        vectors = self.query_encoder.embed(queries, "query")
+        found = search_until(self.index, vectors, max(k, self.rerank), allowed)
+        if not self.rerank:
+            return found
+        return [sorted(own, key=lambda hit: -(hit.score or 0))[:k] for own in self._rescore(vectors, found)]
 
-    def score(self, queries: Sequence[str], given: Sequence[Sequence[Passage]]) -> list[list[Hit]]:
+    def score(self, queries: Sequence[str], given: Sequence[Sequence[Hit]]) -> list[list[Hit]]:
         """Scores for passages that came with their questions, in their own order."""
-        vectors = self.passage_encoder.embed_passages([passage for passages in given for passage in passages])
-        return [
-            rescore([Hit(passage) for passage in passages], query, np.array(own))
-            for passages, query, own in zip(
-                given, self.query_encoder.embed(queries, "query"), regroup(vectors, map(len, given)), strict=True
-            )
-        ]
+        return self._rescore(self.query_encoder.embed(queries, "query"), given)
 
-
-def rescore(hits: Sequence[Hit], query: np.ndarray, vectors: np.ndarray) -> list[Hit]:
-    if not hits:
-        return []
-    scale = score_scale(query, float(np.linalg.norm(vectors, axis=1).mean()))
-    scores = (vectors @ query).tolist()
-    return [replace(hit, score=score, relevance=score / scale) for hit, score in zip(hits, scores, strict=True)]
+    def _rescore(self, queries: np.ndarray, hits: Sequence[Sequence[Hit]]) -> list[list[Hit]]:
+        vectors = self.passage_encoder.embed_passages([hit.passage for own in hits for hit in own])
+        rescored = []
+        for query, own, own_vectors in zip(queries, hits, regroup(vectors, map(len, hits)), strict=True):
+            scale = score_scale(query, fmean([float(np.linalg.norm(vector)) for vector in own_vectors] or [1]))
+            scores = [float(vector @ query) for vector in own_vectors]
+            rescored.append([replace(hit, score=s, relevance=s / scale) for hit, s in zip(own, scores, strict=True)])
+        return rescored

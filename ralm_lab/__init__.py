@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from ralm_lab.evaluation import evaluate
     from ralm_lab.factscore import factscore_file
     from ralm_lab.runs import Run
-    from ralm_lab.saved_samples import score_file
     from ralm_lab.sample_file import sample_to_file
+    from ralm_lab.saved_samples import score_file
 
 __all__ = ["Run", "ensemble_runs", "evaluate", "factscore_file", "sample_to_file", "score_file"]
 __getattr__ = lazy_exports(

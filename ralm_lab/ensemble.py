@@ -25,7 +25,9 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
     ids = list(dict.fromkeys(name for table in tables for name in table))
     if not any(all(name in table for table in tables) for name in ids):
         raise UserError("The runs have no id in common, so there is nothing to choose between.")
-    shared_methods = [name for name in runs[0].metrics["methods"] if all(name in run.metrics["methods"] for run in runs)]
+    shared_methods = [
+        name for name in runs[0].metrics["methods"] if all(name in run.metrics["methods"] for run in runs)
+    ]
 
     def choose(question: str) -> Record:
         offers = {name: table[question] for name, table in zip(names, tables, strict=True) if question in table}
@@ -44,7 +46,10 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
 
     def members(_: Run) -> dict[str, Any]:
         counts = Counter(record["chosen"] for record in records)
-        own = {name: {key: run.metrics.get(key) for key in ("accuracy", "pfs", "pus")} for name, run in zip(names, runs, strict=True)}
+        own = {
+            name: {key: run.metrics.get(key) for key in ("accuracy", "pfs", "pus")}
+            for name, run in zip(names, runs, strict=True)
+        }
         return {"shares": {name: counts[name] / len(records) for name in names}, "members": own}
 
     contents = [file_digest(run.path / "records.jsonl") for run in runs]

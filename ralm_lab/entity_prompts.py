@@ -73,7 +73,10 @@ def disease_list(
         raise UserError(f"{candidates} candidates cannot fill five bands of {per_band}.")
     reply = fetch(f"{_WIKIDATA}?{urlencode({'query': DISEASE_QUERY, 'format': 'json'})}")
     found = reply["results"]["bindings"] if reply else []
-    pages = {unquote(row["article"]["value"].partition("/wiki/")[2]): row["item"]["value"].rpartition("/")[2] for row in found}
+    pages = {
+        unquote(row["article"]["value"].partition("/wiki/")[2]): row["item"]["value"].rpartition("/")[2]
+        for row in found
+    }
     generator, year = random.Random(seed), date.today().year - 1
     diseases = []
     drawn = generator.sample(sorted(pages), min(candidates, len(pages)))

@@ -65,7 +65,9 @@ def factscore_file(
 
     def means(run: Run) -> dict[str, Any]:
         graded = [record for record in run.records() if not record.get("refused")]
-        return {key: fmean(own[key] for own in graded) if graded else None for key in ("factscore", "factscore_penalized")}
+        return {
+            key: fmean(own[key] for own in graded) if graded else None for key in ("factscore", "factscore_penalized")
+        }
 
     settings = {"command": "factscore", "data": digest(records), "index": opened.identity, "verdict": verdict}
     shown = {"data": file, "index": index, "limit": limit}
@@ -82,11 +84,19 @@ class _Checker:
 
     def check(self, given: Record) -> Asking[Record]:
         """A record that comes with its own quality keeps it, and our result is then measured against it."""
-        record = {key: value for key, value in given.items() if key not in ("scores", "reasons", "uncertainty", "refused")}
+        record = {
+            key: value for key, value in given.items() if key not in ("scores", "reasons", "uncertainty", "refused")
+        }
         item = Item(record, self.models)
         has_own_quality = item.quality is not None and "factscore" not in record
         is_atomic = bool(item.answer.facts or self.models.generator)
-        facts = [] if is_refusal(item.answer) else response_facts(item, [item.answer])[0] if is_atomic else sentence_texts(item.answer)
+        facts = (
+            []
+            if is_refusal(item.answer)
+            else response_facts(item, [item.answer])[0]
+            if is_atomic
+            else sentence_texts(item.answer)
+        )
         checks = (yield from self._judge(item, facts)) if facts else []
         share = fmean(check["supported"] for check in checks) if checks else 0.0
         doubt = 1 - fmean(check["support"] for check in checks) if checks else 1.0
@@ -105,7 +115,12 @@ class _Checker:
         if not is_atomic:
             old = record.get("sentences") or [{}] * len(facts)
             record["sentences"] = [
-                (own if isinstance(own, dict) else {}) | {"text": check["text"], "uncertainty": 1 - check["support"], "scores": {"unsupported": 1 - check["support"]}}
+                (own if isinstance(own, dict) else {})
+                | {
+                    "text": check["text"],
+                    "uncertainty": 1 - check["support"],
+                    "scores": {"unsupported": 1 - check["support"]},
+                }
                 for own, check in zip(old, checks, strict=True)
             ]
         return {"sentences": []} | record
@@ -125,7 +140,8 @@ class _Checker:
             for side in (side for own in details for side in own.values()):
                 side["passage"] = passages[side["passage"]].id
         return [
-            {"text": fact, "support": support, "supported": support >= _SUPPORTED_FROM, "passages": [p.id for p in own]} | detail
+            {"text": fact, "support": support, "supported": support >= _SUPPORTED_FROM, "passages": [p.id for p in own]}
+            | detail
             for fact, support, own, detail in zip(facts, supports, evidence, details, strict=True)
         ]
 

@@ -86,8 +86,13 @@ def write_run(
                 journal.append(records)
                 advance(len(records))
         config = settings | shown | {"versions": _versions()}
-        write_text(folder.path / "config.yaml", yaml.safe_dump(json.loads(json.dumps(config, default=str)), allow_unicode=True, sort_keys=False))
-        write_json(folder.path / "metrics.json", summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {}))
+        write_text(
+            folder.path / "config.yaml",
+            yaml.safe_dump(json.loads(json.dumps(config, default=str)), allow_unicode=True, sort_keys=False),
+        )
+        write_json(
+            folder.path / "metrics.json", summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {})
+        )
         write_report([run], folder.path / "report.html")
         folder.commit(complete=True)
     return run

@@ -151,7 +151,9 @@ class _Saved:
             return []
         try:
             records = list(Journal(self.path))
-            if records and all(record.keys() >= {"id", "prompt", "answer", "samples", "generator"} for record in records):
+            if records and all(
+                record.keys() >= {"id", "prompt", "answer", "samples", "generator"} for record in records
+            ):
                 return records
         except (ValueError, AttributeError):
             pass

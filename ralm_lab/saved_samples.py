@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
-from pathlib import Path
 
 from ralm.common.batching import chunks
 from ralm.common.digests import digest
-from ralm.common.errors import UserError
 from ralm.common.files import StrPath
-from ralm.common.sources import find_sources
 from ralm_lab.record_files import Columns, read_records
 from ralm_lab.runs import Run, check_limit, refuse_input_in_output, write_run
 from uq.defaults import Holdings, Plan, check_methods

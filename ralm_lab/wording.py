@@ -20,7 +20,9 @@ def meanings(record: Record) -> list[dict[str, Any]]:
     except Unavailable:
         masses = np.full(len(responses), 1 / len(responses))
     groups: dict[object, dict[str, Any]] = {}
-    for response, mass, cluster in zip(responses, masses, record.get("clusters") or [r.text for r in responses], strict=True):
+    for response, mass, cluster in zip(
+        responses, masses, record.get("clusters") or [r.text for r in responses], strict=True
+    ):
         group = groups.setdefault(cluster, {"texts": [], "weight": 0.0})
         group["texts"] = list(dict.fromkeys([*group["texts"], response.text]))
         group["weight"] += float(mass)
@@ -54,7 +56,9 @@ def verdict(metrics: dict[str, Any]) -> str:
     if not method["n"]:
         return f"None of the {metrics['n']:,} records could be scored by {name}. Their 'reasons' say why."
     if metrics["accuracy"] is None:
-        return f"{metrics['n']:,} answers were scored by {name}. They have no gold answer or quality to check it against."
+        return (
+            f"{metrics['n']:,} answers were scored by {name}. They have no gold answer or quality to check it against."
+        )
     if is_long:
         opening = f"The {metrics['n']:,} answers have a mean quality of {metrics['accuracy']:.2f}."
         key, chance, sign, label = "pearson", 0.0, -1, "Pearson correlation with quality"

@@ -54,8 +54,12 @@ def response_facts(item: Item, responses: Sequence[Response]) -> list[list[str]]
     if not lacking:
         return facts
     if item.models.generator is None:
-        raise Unavailable(f"needs 'facts' for {'every sample' if lacking[0] else 'the answer'}, or a generator (--model)")
-    for place, written in zip(lacking, write_facts(item.models.generator, [responses[p] for p in lacking]), strict=True):
+        raise Unavailable(
+            f"needs 'facts' for {'every sample' if lacking[0] else 'the answer'}, or a generator (--model)"
+        )
+    for place, written in zip(
+        lacking, write_facts(item.models.generator, [responses[p] for p in lacking]), strict=True
+    ):
         facts[place] = written
         if place == 0:
             item.record["facts"] = written

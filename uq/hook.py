@@ -45,7 +45,9 @@ class LogitHook:
         self, question: int, hypothesis: Hypothesis, spell: Callable[[int], str], with_alternatives: bool = True
     ) -> dict[str, Any]:
         """`tokens`, `logprobs`, `entropies` and `alternatives` of one sequence, as a record holds them."""
-        taken = [(step, (step.places[question], chosen)) for step, chosen in zip(self._steps, hypothesis.path, strict=False)]
+        taken = [
+            (step, (step.places[question], chosen)) for step, chosen in zip(self._steps, hypothesis.path, strict=False)
+        ]
         trace: dict[str, Any] = {
             "tokens": list(map(spell, hypothesis.tokens)),
             "logprobs": [round(step.logprobs[at].item(), DECIMALS) for step, at in taken],

@@ -90,7 +90,9 @@ def _numbers(row: Row, name: str) -> tuple[float, ...]:
 def _texts(row: Row, name: str) -> tuple[str, ...] | None:
     if row.get(name) is None:
         return None
-    return tuple(row.nested(part if isinstance(part, dict) else {"text": part}).require("text") for part in row.items(name))
+    return tuple(
+        row.nested(part if isinstance(part, dict) else {"text": part}).require("text") for part in row.items(name)
+    )
 
 
 class Item:
@@ -145,7 +147,9 @@ class Item:
         return softmax(np.array([response.logprob for response in pool]))
 
     def passage_values(self, key: str, needs: str) -> np.ndarray:
-        values = [passage.get(key) if isinstance(passage, dict) else None for passage in self.record.get("passages") or []]
+        values = [
+            passage.get(key) if isinstance(passage, dict) else None for passage in self.record.get("passages") or []
+        ]
         if not values or not all(isinstance(value, int | float) for value in values):
             raise Unavailable(f"needs {needs}")
         return np.array(values, dtype=float)

@@ -20,7 +20,9 @@ _RECORDS_AT_ONCE = 64
 _DERIVED = ("scores", "reasons", "uncertainty", "method", "clusters", "refused")
 
 
-def score(records: Iterable[Record], methods: Sequence[str] | None = None, models: Models | None = None) -> list[Record]:
+def score(
+    records: Iterable[Record], methods: Sequence[str] | None = None, models: Models | None = None
+) -> list[Record]:
     """Copies of `records` with `scores`, `uncertainty` and, for long text, `sentences`. Higher is less certain.
 
     Pass the same `models` to several calls to load them only once.
@@ -81,7 +83,10 @@ def _write(item: Item, results: dict[str, Any], plan: Plan) -> None:
         else:
             low, high = known_methods()[name].range
             # Rounding errors may step over a bound, and must not tell two equal scores apart.
-            scores[name] = round(float(value if abs(np.clip(value, low, high) - value) > 1e-6 else np.clip(value, low, high)), 12) + 0.0
+            scores[name] = (
+                round(float(value if abs(np.clip(value, low, high) - value) > 1e-6 else np.clip(value, low, high)), 12)
+                + 0.0
+            )
     record |= {"scores": scores, "method": plan.default, "uncertainty": scores[plan.default]}
     if reasons:
         record["reasons"] = reasons

@@ -52,7 +52,9 @@ class Outcome:
             facts=len(record["facts"]) if isinstance(record.get("facts"), list) else None,
             f1=token_f1(text, gold) if gold and not is_closed else None,
             labels=(text, gold, record.get("predicted_labels") or []) if gold and is_closed else None,
-            sentences=[(own.get("scores", {}), own.get("quality")) for own in sentences] if "sentences" in record else None,
+            sentences=[(own.get("scores", {}), own.get("quality")) for own in sentences]
+            if "sentences" in record
+            else None,
         )
 
 
@@ -94,7 +96,9 @@ def _by(outcomes: Sequence[Outcome], names: list[str], key: Callable[[Outcome], 
 
 def _summarize_part(outcomes: Sequence[Outcome], names: list[str]) -> dict[str, Any]:
     qualities = np.array([o.quality for o in outcomes if o.quality is not None and not o.refused], dtype=float)
-    accuracy = with_intervals(mean_measures(accuracy=qualities), len(qualities)) if len(qualities) else {"accuracy": None}
+    accuracy = (
+        with_intervals(mean_measures(accuracy=qualities), len(qualities)) if len(qualities) else {"accuracy": None}
+    )
     f1 = [outcome.f1 for outcome in outcomes if outcome.f1 is not None]
     return (
         {"n": len(outcomes)}
@@ -107,7 +111,11 @@ def _summarize_part(outcomes: Sequence[Outcome], names: list[str]) -> dict[str, 
 def _summarize_method(outcomes: Sequence[Outcome], name: str) -> dict[str, Any]:
     values = [value for o in outcomes if not o.refused and (value := o.scores.get(name)) is not None]
     uncertainty, quality = graded(outcomes, name)
-    summary = with_intervals(ranking_measures(uncertainty, quality), len(quality)) if len(quality) else dict.fromkeys(_MEASURES)
+    summary = (
+        with_intervals(ranking_measures(uncertainty, quality), len(quality))
+        if len(quality)
+        else dict.fromkeys(_MEASURES)
+    )
     if rows := labelled_sentences(outcomes, name):
         scores, qualities, owners = np.array(rows).T
         found = with_intervals(precision_recall_measures(scores, qualities < 1, owners.astype(int)), len(outcomes))

@@ -62,7 +62,9 @@ def text_only_tokenizer(tokenizer: Any) -> Any:
     if spec["model"]["type"] == "Unigram":
         # Here control tokens are also pieces of the vocabulary. They get a name with a space, which no word has.
         vocabulary = spec["model"]["vocab"]
-        spec["model"]["vocab"] = [[f"control {piece}" if piece in control else piece, score] for piece, score in vocabulary]
+        spec["model"]["vocab"] = [
+            [f"control {piece}" if piece in control else piece, score] for piece, score in vocabulary
+        ]
     plain = Tokenizer.from_str(json.dumps(spec | {"truncation": None, "padding": None}))
     plain.encode_special_tokens = True
     return plain

@@ -190,7 +190,9 @@ def _table_rows(path: Path, columns: Collection[str], on_broken: OnBroken) -> It
             yield Row({name.strip(): cell for name, cell in named if name.strip()}, where, from_table=True)
 
 
-def _cells(path: Path, is_first_row: Callable[[list[str]], bool], expected: str, on_broken: OnBroken) -> Iterator[Cells]:
+def _cells(
+    path: Path, is_first_row: Callable[[list[str]], bool], expected: str, on_broken: OnBroken
+) -> Iterator[Cells]:
     with _open_text(path) as file:
         head = list(islice(file, _LINES_BEFORE_HEADER))
         if not any(line.strip() for line in head):

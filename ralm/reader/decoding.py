@@ -87,7 +87,9 @@ def _limited(logprobs: Tensor, live: list[list[Hypothesis]], options: Options) -
     for position, (rows, own) in enumerate(zip(live, options, strict=True)):
         for row, hypothesis in enumerate(rows):
             step = len(hypothesis.tokens)
-            following = [option[step] for option in own if len(option) > step and (*option[:step],) == hypothesis.tokens]
+            following = [
+                option[step] for option in own if len(option) > step and (*option[:step],) == hypothesis.tokens
+            ]
             allowed[position, row, following] = True
     return logprobs.masked_fill(~allowed.to(logprobs.device), -torch.inf)
 

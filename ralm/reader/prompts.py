@@ -55,6 +55,9 @@ class Prompter:
             question = question[:head] + question[head - templates.question_tokens :]
         options = self._recurring_tokens(self._list_options(example))
         fields = {"question": question, "title": self.tokens(example.title), "options": options}
+        if example.task == "multiple-choice":
+            *first, last = (option.name for option in example.options)
+            fields["letters"] = self._recurring_tokens(f"{', '.join(first)} or {last}.")
         contexts: list[list[int]] = []
         for passage in passages:
             title, text = self.tokens(passage.heading), self.tokens(passage.text)
@@ -67,6 +70,13 @@ class Prompter:
     def target(self, example: Example, answer: str) -> list[int]:
         template = "{answer}" if example.task in self.templates.bare_targets else self.templates.target
         return self._fill(template, {"answer": self._recurring_tokens(answer)}) + [self.end]
+
+    def gold_target(self, example: Example, choice: int = 0) -> list[int]:
+        """What the reader should write; `choice` picks among several right answers."""
+        if example.target_tokens:
+            return [*example.target_tokens, self.end]
+        gold = example.gold[choice % len(example.gold)]
+        return self.target(example, next((option.spoken for option in example.options if option.name == gold), gold))
 
     def option_targets(self, example: Example) -> list[list[int]]:
         targets = [self.target(example, option.spoken) for option in example.options]

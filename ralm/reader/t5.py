@@ -50,7 +50,11 @@ class FeedForward(nn.Module):
         self.dropout = nn.Dropout(config.dropout_rate)
 
     def forward(self, states: Tensor) -> Tensor:
-        inner = self.activation(self.wi_0(states)) * self.wi_1(states) if self.is_gated else self.activation(self.wi(states))
+        inner = (
+            self.activation(self.wi_0(states)) * self.wi_1(states)
+            if self.is_gated
+            else self.activation(self.wi(states))
+        )
         return self.wo(self.dropout(inner))
 
 

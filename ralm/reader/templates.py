@@ -1,6 +1,6 @@
 """How a task is put to a reader. Templates belong to the model, and are saved with it.
 
-A task's template may use `{question}`, `{title}`, `{options}` and `{passage}`; `passage` is left out when closed book.
+A task's template may use `{question}`, `{title}`, `{options}`, `{letters}` and `{passage}`, empty when closed book.
 Only here do `<extra_id_N>` tokens act as sentinels. Fields are tokenised on their own, so keep spaces around them.
 """
 
@@ -21,15 +21,17 @@ class Templates:
     passage_tokens: int = 512
 
 
-_INSTRUCTED_FIELDS = "{passage} Paper: {title} {question} Which field of study is this paper from? OPTIONS: {options}"
+_INSTRUCTED_FIELDS = (
+    '{passage} Question: What is the field of study of " {title} {question} "? Options: {options} Answer:'
+)
 INSTRUCTED = Templates(
     tasks={
         "qa": "question: {question} {passage}",
-        "multiple-choice": "{passage} Question: {question} Options: {options} Answer with the letter:",
+        "multiple-choice": "{passage} Answer with {letters} {question} {options} Answer:",
         "fever": "{passage} Claim: {question} Is the claim true? OPTIONS: {options}",
         "fos": _INSTRUCTED_FIELDS,
         "mag": _INSTRUCTED_FIELDS,
-        "classify": "{passage} Text: {title} {question} Which category does this text belong to? OPTIONS: {options}",
+        "classify": '{passage} Question: What is the topic of " {title} {question} "? Options: {options} Answer:',
         "text": "{question} {passage}",
     },
     passage="context: {title} {text}",

@@ -33,6 +33,8 @@ class Example:
     passages: tuple[Passage, ...] = ()
     # The ids of the paper or passage that this example was made from; None if it may retrieve anything.
     origin: tuple[str, ...] | None = None
+    # For pre-training, the text that it was cut from: no passage that shares its wording is retrieved.
+    source_text: str = ""
     # Span masking puts sentinels into both sides, which text cannot carry.
     question_tokens: tuple[int, ...] = ()
     target_tokens: tuple[int, ...] = ()
@@ -54,6 +56,10 @@ class Example:
 
     def is_own(self, passage: Passage) -> bool:
         """Known by id, and also by title or wording, since a benchmark and a corpus seldom share their ids."""
+        if self.source_text:
+            text = words(passage.text)
+            run = max(1, min(_WORDS_THAT_IDENTIFY_A_TEXT, len(text), len(source := words(self.source_text))))
+            return not _runs(text, run).isdisjoint(_runs(source, run))
         if self.origin is None:
             return False
         if passage.document in self.origin or passage.id in self.origin:
@@ -74,3 +80,7 @@ class Example:
         options = tuple(replace(option, text=old[source].text) for option, source in zip(old, order, strict=True))
         gold = tuple(option.name for option, source in zip(old, order, strict=True) if old[source].name in self.gold)
         return replace(self, options=options, gold=gold)
+
+
+def _runs(text: list[str], length: int) -> set[tuple[str, ...]]:
+    return {tuple(text[start : start + length]) for start in range(max(1, len(text) - length + 1))}

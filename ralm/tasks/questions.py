@@ -42,7 +42,9 @@ def read_fever(sources: list[Source]) -> Iterator[Example]:
     options = tuple(Option(spelling.get(verdict, verdict), names[0]) for verdict, names in FEVER_VERDICTS.items())
     for row in rows:
         gold = (spelling[verdict_of[fold_name(row.text("label"))]],)
-        yield Example(row.require("claim"), "fever", options=options, gold=gold, **shared_fields(row, ("claim", "label")))
+        yield Example(
+            row.require("claim"), "fever", options=options, gold=gold, **shared_fields(row, ("claim", "label"))
+        )
 
 
 def read_multiple_choice(sources: list[Source]) -> Iterator[Example]:
@@ -90,7 +92,9 @@ def _original_mmlu_rows(source: Source) -> Iterator[Row]:
 
 def _choice_example(row: Row, file_subject: str) -> Example:
     question, choices = row.require(*_QUESTION), _choices(row)
-    options = tuple(Option(letter, letter, text) for letter, text in zip(ascii_uppercase, choices.values(), strict=False))
+    options = tuple(
+        Option(letter, letter, text) for letter, text in zip(ascii_uppercase, choices.values(), strict=False)
+    )
     read = (*_QUESTION, *_CHOICE_ANSWER, "options", "choices", "subject", "dataset", *map(fold_name, choices))
     fields = shared_fields(row, read)
     if subject := _SPLIT_SUFFIX.sub("", row.text("subject", "dataset") or file_subject):

@@ -18,7 +18,9 @@ def task_rows(sources: Iterable[Source], columns: Collection[str]) -> Iterator[R
 def _is_header(row: Row) -> bool:
     """A header that was converted along with its table: every value is its column's name."""
     filled = {fold_name(name): value for name, value in row.data.items() if value}
-    return len(filled) > 1 and all(isinstance(value, str) and fold_name(value) == name for name, value in filled.items())
+    return len(filled) > 1 and all(
+        isinstance(value, str) and fold_name(value) == name for name, value in filled.items()
+    )
 
 
 def shared_fields(row: Row, read: Collection[str]) -> dict[str, Any]:

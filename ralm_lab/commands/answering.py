@@ -79,7 +79,9 @@ def ask(
 @app.command("eval")
 def evaluate(
     task: Annotated[str, Argument(help="qa, mmlu, multiple-choice, fos, mag, classify or fever.")],
-    data: Annotated[list[str], Argument(help="Files, folders, globs, or a hub data set as owner/name[:config[:split]].")],
+    data: Annotated[
+        list[str], Argument(help="Files, folders, globs, or a hub data set as owner/name[:config[:split]].")
+    ],
     out: o.RunOut,
     index: o.OptionalIndex = None,
     model: o.Reader = DEFAULT_READER,

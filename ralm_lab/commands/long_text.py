@@ -93,10 +93,14 @@ def score(
     from ralm_lab.saved_samples import score_file
     from uq.models import Models
 
-    columns = Columns(answer_column, samples_column, prompt_column, id_column, gold_column, quality_column, group_column)
+    columns = Columns(
+        answer_column, samples_column, prompt_column, id_column, gold_column, quality_column, group_column
+    )
     helper = o.generator_for(model, base_url, device, dtype) if model or base_url else None
     models = Models(nli, nli_labels, hypothesis_first, encoder, helper, cache, device, dtype)
-    run = score_file(file, out, o.split(methods), samples=samples, limit=limit, columns=columns, models=models, overwrite=overwrite)
+    run = score_file(
+        file, out, o.split(methods), samples=samples, limit=limit, columns=columns, models=models, overwrite=overwrite
+    )
     print_run(run, json)
 
 
@@ -127,7 +131,16 @@ def factscore(
 
     helper = o.generator_for(model, base_url, device, dtype) if model or base_url else None
     models = Models(nli, nli_labels, hypothesis_first, encoder, helper, cache, device, dtype)
-    run = factscore_file(file, index, out, verdict=verdict, limit=limit, columns=Columns(answer_column), models=models, overwrite=overwrite)
+    run = factscore_file(
+        file,
+        index,
+        out,
+        verdict=verdict,
+        limit=limit,
+        columns=Columns(answer_column),
+        models=models,
+        overwrite=overwrite,
+    )
     print_run(run, json)
 
 

@@ -38,7 +38,9 @@ def train(
 def checkpoint(
     path: Annotated[Path, Argument(help="model.pth.tar, or the folder that holds it.")],
     out: Annotated[Path, Option(help="The model folder to write.")],
-    reader: Annotated[str | None, Option(help="Where the reader's config and tokenizer are, if not as it says.")] = None,
+    reader: Annotated[
+        str | None, Option(help="Where the reader's config and tokenizer are, if not as it says.")
+    ] = None,
     retriever: Annotated[str | None, Option(help="The same for the retriever.")] = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,

@@ -23,7 +23,9 @@ Passages = Annotated[int, Option(help="Passages per question.")]
 Prior = Annotated[str, Option(help="The retrieval prior's temperature, or off. By default the model's own setting.")]
 
 Beams = Annotated[int | None, Option(help="Beam width; 1 is greedy.")]
-Outputs = Annotated[int | None, Option(help="Sequences kept, the answer included. By default one per beam, or 5 samples.")]
+Outputs = Annotated[
+    int | None, Option(help="Sequences kept, the answer included. By default one per beam, or 5 samples.")
+]
 Temperature = Annotated[float | None, Option(help="Sample at this temperature.")]
 TopP = Annotated[float | None, Option(help="Sample from the likeliest tokens that hold this much probability.")]
 MaxNewTokens = Annotated[int, Option(help="The longest answer, in tokens.")]
@@ -46,7 +48,9 @@ def split(listed: str | None) -> list[str]:
     return [name.strip() for name in (listed or "").split(",") if name.strip()]
 
 
-def generator_for(model: str | None, base_url: str | None, device: str, dtype: str, concurrency: int = 8) -> "Generator":
+def generator_for(
+    model: str | None, base_url: str | None, device: str, dtype: str, concurrency: int = 8
+) -> "Generator":
     if not model:
         raise UserError("--base-url needs --model, the name that the endpoint knows its model by.")
     if base_url:

@@ -16,7 +16,14 @@ _RIVALS_SHOWN = 4
 
 def say(text: str = "", indent: int = 0) -> None:
     width = min(120, shutil.get_terminal_size().columns)
-    wrapped = textwrap.fill(text, width, initial_indent=" " * indent, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+    wrapped = textwrap.fill(
+        text,
+        width,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
     print(printable(wrapped))
 
 
@@ -34,7 +41,9 @@ def print_values(values: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(values)
     else:
-        print_table([[key, f"{value:.4f}" if isinstance(value, float) else str(value)] for key, value in values.items()])
+        print_table(
+            [[key, f"{value:.4f}" if isinstance(value, float) else str(value)] for key, value in values.items()]
+        )
 
 
 def print_passages(passages: list[dict[str, Any]]) -> None:

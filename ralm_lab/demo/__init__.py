@@ -20,4 +20,6 @@ def run_demo(out: Path, model: str, device: str, dtype: str, overwrite: bool) ->
     index = build_index(CORPUS, out / "index", overwrite=overwrite, device=device, dtype=dtype)
     models = Models(device=device, dtype=dtype)
     record = ask(Atlas.load(model, index, passages=_PASSAGES, device=device, dtype=dtype), QUESTION, models=models)
-    return record, evaluate("qa", QUESTIONS, out / "run", index, model, passages=_PASSAGES, models=models, overwrite=overwrite)
+    return record, evaluate(
+        "qa", QUESTIONS, out / "run", index, model, passages=_PASSAGES, models=models, overwrite=overwrite
+    )

@@ -44,7 +44,10 @@ def right_against_wrong(outcomes: Sequence[Outcome], method: str) -> Figure:
             "y": (np.histogram(uncertainty[chosen], edges)[0] / max(1, chosen.sum())).tolist(),
             "marker": {"color": colour, "pattern": {"shape": pattern}},
         }
-        for name, chosen, colour, pattern in (("right", quality >= 0.5, _COLOURS[0], ""), ("wrong", quality < 0.5, _COLOURS[1], "/"))
+        for name, chosen, colour, pattern in (
+            ("right", quality >= 0.5, _COLOURS[0], ""),
+            ("wrong", quality < 0.5, _COLOURS[1], "/"),
+        )
     ]
     return _figure(traces, "Uncertainty of right and wrong answers", method, "share of answers", barmode="group")
 
@@ -58,13 +61,23 @@ def risk_coverage_curves(curves: dict[str, tuple[Sequence[Outcome], str]]) -> Fi
             coverage, risk = (_thinned(values) for values in risk_coverage(uncertainty, quality))
             line = {"color": _COLOURS[number % len(_COLOURS)], "dash": _DASHES[number % len(_DASHES)]}
             mode = "lines" if len(coverage) > 10 else "lines+markers"
-            traces.append({"type": "scatter", "mode": mode, "name": escape(name), "x": coverage, "y": risk, "line": line})
-    return _figure(traces, "Error if only the surest are answered", "share answered", "error among them", showlegend=True)
+            traces.append(
+                {"type": "scatter", "mode": mode, "name": escape(name), "x": coverage, "y": risk, "line": line}
+            )
+    return _figure(
+        traces, "Error if only the surest are answered", "share answered", "error among them", showlegend=True
+    )
 
 
 def quality_scatter(outcomes: Sequence[Outcome], method: str) -> Figure:
     uncertainty, quality = map(_thinned, graded(outcomes, method))
-    trace = {"type": "scatter", "mode": "markers", "x": quality, "y": uncertainty, "marker": {"color": _COLOURS[0], "opacity": 0.6}}
+    trace = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": quality,
+        "y": uncertainty,
+        "marker": {"color": _COLOURS[0], "opacity": 0.6},
+    }
     return _figure([trace], "Uncertainty against factuality", "factuality", escape(method))
 
 

@@ -23,7 +23,9 @@ _CURVES_SHOWN = 4
 
 
 def write_report(runs: Sequence["Run"], out: Path) -> None:
-    names = [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else [str(run.path) for run in runs]
+    names = (
+        [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else [str(run.path) for run in runs]
+    )
     named = dict(zip(names, runs, strict=True))
     comparison = None
     if len(runs) > 1:
@@ -43,7 +45,10 @@ def _section(name: str, run: "Run") -> dict[str, Any]:
     if "selective" in metrics:
         first = figures.quality_scatter if "response_rate" in metrics else figures.right_against_wrong
         shown = list(metrics["methods"])[:_CURVES_SHOWN]
-        charts = [first(run.outcomes, method), figures.risk_coverage_curves({own: (run.outcomes, own) for own in shown})]
+        charts = [
+            first(run.outcomes, method),
+            figures.risk_coverage_curves({own: (run.outcomes, own) for own in shown}),
+        ]
     listed = [
         tables.member_table(metrics),
         tables.method_table(metrics),
@@ -51,7 +56,11 @@ def _section(name: str, run: "Run") -> dict[str, Any]:
         tables.group_table(metrics, "groups", "By group"),
         tables.selective_table(metrics),
     ]
-    mistakes = (r for r in run.records() if r.get("quality") is not None and r["quality"] < 0.5 and r["uncertainty"] is not None and not r.get("refused"))
+    mistakes = (
+        r
+        for r in run.records()
+        if r.get("quality") is not None and r["quality"] < 0.5 and r["uncertainty"] is not None and not r.get("refused")
+    )
     return {
         "name": name,
         "verdict": verdict(metrics),

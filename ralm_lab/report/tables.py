@@ -14,14 +14,27 @@ class Table:
 
 
 def method_table(metrics: dict[str, Any], with_intervals: bool = True) -> Table:
-    columns = {"auroc": "AUROC", "prr": "PRR", "aurc": "AURC", "mean_right": "Mean if right", "mean_wrong": "Mean if wrong"}
+    columns = {
+        "auroc": "AUROC",
+        "prr": "PRR",
+        "aurc": "AURC",
+        "mean_right": "Mean if right",
+        "mean_wrong": "Mean if wrong",
+    }
     if "response_rate" in metrics:
         columns = {"pearson": "Pearson", "spearman": "Spearman", "sentence_auc_pr": "Sentence AUC-PR", "auroc": "AUROC"}
     methods = metrics["methods"]
     columns = {key: name for key, name in columns.items() if any(own.get(key) is not None for own in methods.values())}
     columns = columns or {"mean": "Mean"}
     rows = [
-        [name, f"{own['n']:,}", *(figure(own if with_intervals else own | {"intervals": {}}, key, 2 if with_intervals else 3) for key in columns)]
+        [
+            name,
+            f"{own['n']:,}",
+            *(
+                figure(own if with_intervals else own | {"intervals": {}}, key, 2 if with_intervals else 3)
+                for key in columns
+            ),
+        ]
         for name, own in methods.items()
     ]
     return Table("Estimators", ["Method", "Scored", *columns.values()], rows)
@@ -29,16 +42,28 @@ def method_table(metrics: dict[str, Any], with_intervals: bool = True) -> Table:
 
 def group_table(metrics: dict[str, Any], key: str, title: str) -> Table:
     method, is_long = metrics["default_method"], "response_rate" in metrics
-    columns = {"mean": "Mean uncertainty", "pearson": "Pearson"} if is_long else {"auroc": "AUROC", "mean_right": "Mean if right", "mean_wrong": "Mean if wrong"}
+    columns = (
+        {"mean": "Mean uncertainty", "pearson": "Pearson"}
+        if is_long
+        else {"auroc": "AUROC", "mean_right": "Mean if right", "mean_wrong": "Mean if wrong"}
+    )
     rows = [
-        [name, f"{own['n']:,}", figure(own, "accuracy", 2), *(figure(own["methods"][method], column, 2) for column in columns)]
+        [
+            name,
+            f"{own['n']:,}",
+            figure(own, "accuracy", 2),
+            *(figure(own["methods"][method], column, 2) for column in columns),
+        ]
         for name, own in metrics.get(key, {}).items()
     ]
     return Table(f"{title} ({method})", ["", "Answers", "Quality" if is_long else "Accuracy", *columns.values()], rows)
 
 
 def selective_table(metrics: dict[str, Any]) -> Table:
-    rows = [[f"{row['percentile']:g}%", figure(row, "quality"), figure(row, "uncertainty")] for row in metrics.get("selective", [])]
+    rows = [
+        [f"{row['percentile']:g}%", figure(row, "quality"), figure(row, "uncertainty")]
+        for row in metrics.get("selective", [])
+    ]
     return Table("Declining the most uncertain", ["Declined", "Quality of the rest", "Their uncertainty"], rows)
 
 
@@ -78,4 +103,6 @@ def comparison_table(runs: dict[str, dict[str, Any]]) -> Table:
         + [figure(own["methods"][own["default_method"]], key, 2) for key in keys]
         for name, own in runs.items()
     ]
-    return Table("Runs", ["Run", "Answers", "Quality", "Method", "Mean uncertainty", "AUROC", "Pearson", "Spearman"], rows)
+    return Table(
+        "Runs", ["Run", "Answers", "Quality", "Method", "Mean uncertainty", "AUROC", "Pearson", "Spearman"], rows
+    )

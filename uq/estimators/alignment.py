@@ -44,7 +44,12 @@ class Match:
     def describe(self, source_key: str, label: int) -> dict[str, Any]:
         assert self.logprobs is not None
         spans = [list(sentence.span) for sentence in self.sentences if sentence.span]
-        return {source_key: self.source, "text": self.premise, "spans": spans, "nli": round(np.exp(self.logprobs[label]), 4)}
+        return {
+            source_key: self.source,
+            "text": self.premise,
+            "spans": spans,
+            "nli": round(np.exp(self.logprobs[label]), 4),
+        }
 
 
 def align(models: "Models", claims: Sequence[str], sources: dict[int, Response]) -> list[list[Match]]:
@@ -81,7 +86,11 @@ def strongest(matches: Sequence[Match], source_key: str) -> dict[str, Any]:
     """The source that most clearly supports the claim and the one that most clearly contradicts it, if any does."""
     evidence = {}
     for name, label in (("supported_by", ENTAIL), ("contradicted_by", CONTRADICT)):
-        taking_side = [(m.likeness * np.exp(m.logprobs[label]), m) for m in matches if m.logprobs is not None and m.logprobs.argmax() == label]
+        taking_side = [
+            (m.likeness * np.exp(m.logprobs[label]), m)
+            for m in matches
+            if m.logprobs is not None and m.logprobs.argmax() == label
+        ]
         if taking_side:
             evidence[name] = max(taking_side, key=lambda scored: scored[0])[1].describe(source_key, label)
     return evidence
@@ -90,7 +99,11 @@ def strongest(matches: Sequence[Match], source_key: str) -> dict[str, Any]:
 def _spread_over_likeness(matches: list[Match]) -> list[Match]:
     """A few matches from the most alike to the least, whatever order the samples came in."""
     ranked = sorted(matches, key=lambda match: (-round(match.likeness, 5), match.premise))
-    return [ranked[place] for place in sorted(set(np.linspace(0, len(ranked) - 1, _FIRST_ROUND).round().astype(int)))] if ranked else []
+    return (
+        [ranked[place] for place in sorted(set(np.linspace(0, len(ranked) - 1, _FIRST_ROUND).round().astype(int)))]
+        if ranked
+        else []
+    )
 
 
 @register("luq-align", range=UNIT, needs="samples", cost="NLI: up to n m short pairs", source="ralm")
@@ -103,13 +116,18 @@ def luq_align(item: Item) -> Asking[BySentence]:
     yield from judge(claims, first)
     verdicts = [[match.verdict for match in own] or [0.0] for own in first]
     # Where the most and the least similar samples and those between all agree, the others are taken to agree too.
-    yield from judge(claims, [own if np.ptp(seen) > _SETTLED_SPREAD else [] for own, seen in zip(matches, verdicts, strict=True)])
+    yield from judge(
+        claims, [own if np.ptp(seen) > _SETTLED_SPREAD else [] for own, seen in zip(matches, verdicts, strict=True)]
+    )
     supports = np.zeros((len(claims), len(item.samples)))
     for row, own, seen in zip(supports, matches, verdicts, strict=True):
         for match in own:
             row[match.source] = match.likeness * (np.mean(seen) if match.logprobs is None else match.verdict)
     uncertainties = 1 - supports.mean(1)
-    evidence = [{"support": row.round(4).tolist()} | strongest(own, "sample") for row, own in zip(supports, matches, strict=True)]
+    evidence = [
+        {"support": row.round(4).tolist()} | strongest(own, "sample")
+        for row, own in zip(supports, matches, strict=True)
+    ]
     return BySentence(float(uncertainties.mean()), uncertainties.tolist(), evidence)
 
 

@@ -39,7 +39,9 @@ def _supports(item: Item, claims: Sequence[list[str]], premises: Premises) -> As
     cells = [(claim, own) for i, stated in enumerate(claims) for claim in stated for own in others[i]]
     found = support((yield [(premise, claim) for claim, own in cells for premise in own]))
     best = [max(own, default=0.0) for own in regroup(found, (len(own) for _, own in cells))]
-    return [np.reshape(own, (-1, len(offered) - 1)) for own in regroup(best, (len(c) * (len(offered) - 1) for c in claims))]
+    return [
+        np.reshape(own, (-1, len(offered) - 1)) for own in regroup(best, (len(c) * (len(offered) - 1) for c in claims))
+    ]
 
 
 def _luq(supports: list[np.ndarray]) -> float:

@@ -28,7 +28,9 @@ class Meanings:
         distinct = list(dict.fromkeys(keys))
         self.of = np.array([distinct.index(key) for key in keys])
         # Of several spellings always the same one, so that the order of samples does not change what NLI sees.
-        spellings = [min(r.text.strip() for r, own in zip(item.pool, keys, strict=True) if own == key) for key in distinct]
+        spellings = [
+            min(r.text.strip() for r, own in zip(item.pool, keys, strict=True) if own == key) for key in distinct
+        ]
         self._texts = [f"{item.prompt} {text}".strip() for text in spellings]
         self._comparable = [bool(key) and not item.is_closed for key in distinct]
 

@@ -72,7 +72,9 @@ def agreement(item: Item) -> Asking[float]:
     return 1 - float(np.isin(meanings.of[1:], matching).mean())
 
 
-@register("cocoa", range=POSITIVE, needs="log-probabilities, samples", cost=AGAINST_ANSWER, source="Vashurin et al. 2025")
+@register(
+    "cocoa", range=POSITIVE, needs="log-probabilities, samples", cost=AGAINST_ANSWER, source="Vashurin et al. 2025"
+)
 def cocoa(item: Item) -> Asking[float]:
     """msp times how unlike the answer its samples are, likeness being the mean entailment of both directions."""
     surprise = -item.answer.logprob
@@ -81,7 +83,11 @@ def cocoa(item: Item) -> Asking[float]:
 
 
 @register(
-    "semantic-density", range=(-1.0, 0.0), needs=SAMPLED_LOGPROBS, cost=AGAINST_ANSWER, source="Qiu and Miikkulainen 2024"
+    "semantic-density",
+    range=(-1.0, 0.0),
+    needs=SAMPLED_LOGPROBS,
+    cost=AGAINST_ANSWER,
+    source="Qiu and Miikkulainen 2024",
 )
 def semantic_density(item: Item) -> Asking[float]:
     """Minus the probability-weighted closeness of the distinct responses to the answer."""

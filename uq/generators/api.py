@@ -84,7 +84,9 @@ class ApiGenerator(Generator):
             import openai
         except ImportError:
             raise UserError("An API needs the official client: pip install openai") from None
-        return openai.OpenAI(base_url=self.base_url, api_key=os.environ.get(KEY_VARIABLE) or "none", max_retries=_RETRIES)
+        return openai.OpenAI(
+            base_url=self.base_url, api_key=os.environ.get(KEY_VARIABLE) or "none", max_retries=_RETRIES
+        )
 
     def _fill(
         self, request: Request, decoding: Decoding, stopped: Event, hand_on: Callable[[list[dict[str, Any]]], None]
@@ -103,7 +105,13 @@ class ApiGenerator(Generator):
         while True:
             with self._lock:
                 refused = set(self._refused)
-            wanted = {"n": count, "seed": seed, "logprobs": True, "top_logprobs": 10, "max_tokens": decoding.max_new_tokens}
+            wanted = {
+                "n": count,
+                "seed": seed,
+                "logprobs": True,
+                "top_logprobs": 10,
+                "max_tokens": decoding.max_new_tokens,
+            }
             sent = {name: value for name, value in wanted.items() if name not in refused}
             temperature = (decoding.temperature or 1.0) if decoding.is_sampling else 0.0
             settings: dict[str, Any] = {} if "temperature" in refused else {"temperature": temperature}
@@ -128,7 +136,9 @@ class ApiGenerator(Generator):
     def _adapt(self, complaint: str, sent: dict[str, Any], settings: dict[str, Any], decoding: Decoding) -> bool:
         """Drops the parameter that the server complains of, if the samples stay what was asked for without it."""
         complaint = f" {complaint.lower()} "
-        named = [name for name, signs in _DISPENSABLE.items() if name in sent and any(sign in complaint for sign in signs)]
+        named = [
+            name for name, signs in _DISPENSABLE.items() if name in sent and any(sign in complaint for sign in signs)
+        ]
         # Reasoning models take no temperature. They sample at 1, which does for a helper's reply or if 1 was asked.
         if "temperature" in complaint and "temperature" in settings and (decoding.temperature or 1.0) == 1:
             named.append("temperature")
@@ -143,19 +153,25 @@ class ApiGenerator(Generator):
     def _failure(self, what: str) -> UserError:
         if key := os.environ.get(KEY_VARIABLE):
             what = what.replace(key, "[key]")
-        return UserError(f"{self.base_url} {what[:300].rstrip('.')}. Saved samples are kept: repeat the command to go on.")
+        return UserError(
+            f"{self.base_url} {what[:300].rstrip('.')}. Saved samples are kept: repeat the command to go on."
+        )
 
 
 def _response(choice: Any, with_alternatives: bool) -> dict[str, Any]:
     message = choice.message
     content = getattr(message, "content", None) or ""
-    response: dict[str, Any] = {"text": content if isinstance(content, str) else "".join(p.get("text", "") for p in content)}
+    response: dict[str, Any] = {
+        "text": content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+    }
     steps = getattr(getattr(choice, "logprobs", None), "content", None) or []
     if steps and all(step.logprob is not None and step.logprob > _PLACEHOLDER_LOGPROB for step in steps):
         response |= {"tokens": [step.token for step in steps], "logprobs": [min(0.0, step.logprob) for step in steps]}
         if with_alternatives and all(getattr(step, "top_logprobs", None) for step in steps):
             tops = (step.top_logprobs for step in steps)
-            response["alternatives"] = [[[top.token, top.logprob] for top in own if top.logprob is not None] for own in tops]
+            response["alternatives"] = [
+                [[top.token, top.logprob] for top in own if top.logprob is not None] for own in tops
+            ]
     if "</think>" in "".join(response.get("tokens", ())) and "</think>" not in response["text"]:
         # The server took the thinking out of the text, but left it in the log-probabilities.
         response["text"] = "</think>" + response["text"]

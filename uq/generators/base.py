@@ -41,7 +41,10 @@ class Generator(ABC):
     def greedy(self, prompts: Sequence[str], max_new_tokens: int) -> list[dict[str, Any]]:
         distinct = list(dict.fromkeys(prompts))
         requests = [Request(Example(prompt)) for prompt in distinct]
-        found = {distinct[d.number]: d.responses[0] for d in self.draw(requests, Decoding(beams=1, max_new_tokens=max_new_tokens))}
+        found = {
+            distinct[d.number]: d.responses[0]
+            for d in self.draw(requests, Decoding(beams=1, max_new_tokens=max_new_tokens))
+        }
         return [found[prompt] for prompt in prompts]
 
     def complete(self, prompts: Sequence[str], max_new_tokens: int) -> list[str]:
@@ -60,7 +63,9 @@ def _probability_of_true(reply: dict[str, Any]) -> float | None:
     steps = reply.get("alternatives") or [[(word, 0.0)] for word in reply["text"].split()]
     # Best is the step where the model did say one of the two; failing that, the first where it considered one.
     for alternatives in sorted(steps, key=lambda own: not own or _verdict(own[0][0]) is None):
-        masses = [(verdict, exp(logprob)) for token, logprob in alternatives if (verdict := _verdict(token)) is not None]
+        masses = [
+            (verdict, exp(logprob)) for token, logprob in alternatives if (verdict := _verdict(token)) is not None
+        ]
         if total := sum(mass for _, mass in masses):
             return sum(mass for verdict, mass in masses if verdict) / total
     return None

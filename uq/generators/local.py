@@ -55,21 +55,35 @@ class LocalGenerator(Generator):
             rest = replace(decoding, outputs=decoding.kept - held) if held else decoding
             numbers = [number for number, request in enumerate(requests) if request.held == held]
             for part in chunks(numbers, max(1, budget // (rest.width * rest.max_new_tokens))):
-                prompts = [self._prompt_tokens(requests[number].example.question, rest.max_new_tokens) for number in part]
+                prompts = [
+                    self._prompt_tokens(requests[number].example.question, rest.max_new_tokens) for number in part
+                ]
                 sizes = [rest.width * (len(tokens) + rest.max_new_tokens) for tokens in prompts]
-                seeds = [derive_seed(rest.seed, held, requests[number].example.id, tokens) for number, tokens in zip(part, prompts, strict=True)]
-                found = map_by_length(partial(self._generate, rest), list(zip(prompts, seeds, strict=True)), sizes, budget)
+                seeds = [
+                    derive_seed(rest.seed, held, requests[number].example.id, tokens)
+                    for number, tokens in zip(part, prompts, strict=True)
+                ]
+                found = map_by_length(
+                    partial(self._generate, rest), list(zip(prompts, seeds, strict=True)), sizes, budget
+                )
                 fields = {"decoding": "sample" if rest.is_sampling else "beam"}
                 yield from (Draw(number, responses, fields) for number, responses in zip(part, found, strict=True))
 
     @torch.no_grad()
     def logprobs(self, prompt: str, text: str) -> dict[str, Any]:
         """`text` as a response to `prompt`, with the log-probabilities that this model gives it and its end."""
-        follows_a_word = not (self.tokenizer.chat_template or self.model.config.is_encoder_decoder or prompt[-1:].isspace())
-        targets = [*self._text_only.encode(" " * follows_a_word + text.strip(), add_special_tokens=False).ids, self._ends[0]]
+        follows_a_word = not (
+            self.tokenizer.chat_template or self.model.config.is_encoder_decoder or prompt[-1:].isspace()
+        )
+        targets = [
+            *self._text_only.encode(" " * follows_a_word + text.strip(), add_special_tokens=False).ids,
+            self._ends[0],
+        ]
         inputs, device = self._prompt_tokens(prompt, len(targets)), self.placement.device
         if self.model.config.is_encoder_decoder:
-            logits = self.model(torch.tensor([inputs], device=device), labels=torch.tensor([targets], device=device)).logits
+            logits = self.model(
+                torch.tensor([inputs], device=device), labels=torch.tensor([targets], device=device)
+            ).logits
         else:
             logits = self.model(torch.tensor([inputs + targets[:-1]], device=device)).logits[:, len(inputs) - 1 :]
         hook, first_row = LogitHook(), torch.zeros((1, 1), dtype=torch.long, device=device)
@@ -82,7 +96,10 @@ class LocalGenerator(Generator):
         hook = LogitHook()
         steps = _Steps(self.model, [tokens for tokens, _ in batch])
         found = generate(steps, decoding, [seed for _, seed in batch], self._ends, hook)
-        return [[self._response(hook, n, output, rank == 0) for rank, output in enumerate(own)] for n, own in enumerate(found)]
+        return [
+            [self._response(hook, n, output, rank == 0) for rank, output in enumerate(own)]
+            for n, own in enumerate(found)
+        ]
 
     def _response(self, hook: LogitHook, question: int, output: Hypothesis, is_first: bool) -> dict[str, Any]:
         has_ended = output.tokens[-1] in self._ends
@@ -162,7 +179,10 @@ class _Steps:
     def _forward(self, tokens: Tensor) -> Tensor:
         inputs: dict[str, Any] = {"decoder_input_ids": tokens, "encoder_outputs": (self.encoded,)}
         if not self.is_seq2seq:
-            optional = {"position_ids": (self.mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :], "logits_to_keep": 1}
+            optional = {
+                "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+                "logits_to_keep": 1,
+            }
             inputs = {"input_ids": tokens} | {name: value for name, value in optional.items() if name in self.accepted}
         output = self.model(**inputs, attention_mask=self.mask, past_key_values=self.cache, use_cache=True)
         self.cache = getattr(output, "past_key_values", None)

@@ -33,11 +33,17 @@ class AtlasGenerator(Generator):
         for held in sorted({request.held for request in requests}):
             numbers = [number for number, request in enumerate(requests) if request.held == held]
             examples = [requests[number].example for number in numbers]
-            rest = replace(decoding, outputs=decoding.kept - held, seed=derive_seed(decoding.seed, held)) if held else decoding
+            rest = (
+                replace(decoding, outputs=decoding.kept - held, seed=derive_seed(decoding.seed, held))
+                if held
+                else decoding
+            )
             for number, (responses, fields) in zip(numbers, self._read(examples, rest), strict=True):
                 yield Draw(number, responses, fields)
 
-    def _read(self, examples: list[Example], decoding: Decoding) -> Iterator[tuple[list[dict[str, Any]], dict[str, Any]]]:
+    def _read(
+        self, examples: list[Example], decoding: Decoding
+    ) -> Iterator[tuple[list[dict[str, Any]], dict[str, Any]]]:
         hits = self.atlas.retrieve(examples)
         if not self.debias:
             for reading in self.atlas.read(examples, hits, decoding, LogitHook, per_passage=True):
@@ -52,7 +58,8 @@ class AtlasGenerator(Generator):
     def _responses(self, reading: Reading) -> list[dict[str, Any]]:
         return [
             # The alternatives to each of 23 labels would only repeat those to the first.
-            {"text": text} | reading.observer.trace(reading.position, output, self._spell, not rank or reading.decoding != "options")
+            {"text": text}
+            | reading.observer.trace(reading.position, output, self._spell, not rank or reading.decoding != "options")
             for rank, (text, output) in enumerate(zip(reading.texts, reading.outputs, strict=True))
         ]
 

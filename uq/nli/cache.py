@@ -15,7 +15,9 @@ from uq.nli import Pair
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("RALM_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ralm")
+    return Path(
+        os.environ.get("RALM_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ralm"
+    )
 
 
 class Cache:
@@ -42,7 +44,9 @@ class Cache:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
-                database.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, logprobs BLOB) WITHOUT ROWID")
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, logprobs BLOB) WITHOUT ROWID"
+                )
                 return [row for own in arguments for row in database.execute(statement, own)]
         except (OSError, sqlite3.Error) as error:
             self._usable = False

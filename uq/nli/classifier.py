@@ -35,7 +35,9 @@ class Classifier:
         self.hypothesis_first = takes_hypothesis_first(name, hypothesis_first)
         self._tokenizer, self._pad = text_only_tokenizer(tokenizer), tokenizer.pad_token_id
         self._takes_types = getattr(config, "type_vocab_size", 0) > 1
-        window = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", _LONGEST_WINDOW), _LONGEST_WINDOW)
+        window = min(
+            tokenizer.model_max_length, getattr(config, "max_position_embeddings", _LONGEST_WINDOW), _LONGEST_WINDOW
+        )
         # Tokens that premise and hypothesis may have between them.
         self.room: int = window - self._tokenizer.num_special_tokens_to_add(True)
         # Packing may round a width up on an accelerator.
@@ -62,4 +64,6 @@ class Classifier:
             return pad_sequence(rows, batch_first=True, padding_value=padding).to(self.placement.device)
 
         types = {"token_type_ids": padded("type_ids", 0)} if self._takes_types else {}
-        return self.model(input_ids=padded("ids", self._pad), attention_mask=padded("attention_mask", 0), **types).logits
+        return self.model(
+            input_ids=padded("ids", self._pad), attention_mask=padded("attention_mask", 0), **types
+        ).logits

@@ -50,7 +50,9 @@ class Windows:
         has_neutral = np.isfinite(logprobs[:, NEUTRAL]).all()
         firmness = 1 - np.exp(logprobs[:, NEUTRAL]) if has_neutral else np.abs(2 * support(logprobs) - 1)
         wanted = set(words(hypothesis))
-        overlap = np.array([len(wanted.intersection(words(premise))) / max(1, len(wanted)) for premise in self.premises])
+        overlap = np.array(
+            [len(wanted.intersection(words(premise))) / max(1, len(wanted)) for premise in self.premises]
+        )
         return firmness * (overlap + _BEARING_WITHOUT_OVERLAP)
 
 
