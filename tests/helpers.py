@@ -1,0 +1,49 @@
+import json
+
+import numpy as np
+
+from uq.models import Models
+
+PAPERS = [
+    {"id": f"p{number}", "title": title, "text": text}
+    for number, (title, text) in enumerate(
+        [
+            ("Cells", "The cell is full of water. Energy is what the cell needs."),
+            ("Sun", "The sun is a ball of gas. Light is energy."),
+            ("Iron", "Iron is a metal. Acid eats iron."),
+            ("Water", "Water is wet and flows down to the sea."),
+            ("Gas", "A gas fills its box, and is light."),
+            ("Acid", "An acid is sour, and gives up a proton."),
+            ("Light", "Light is a wave of energy."),
+            ("Salt", "Salt is made of two ions in a grid."),
+        ]
+    )
+]
+QUESTIONS = [
+    {"question": f"what is the {word}?", "answers": [answer]}
+    for word, answer in [("cell", "water"), ("sun", "gas"), ("iron", "a metal"), ("light", "energy"), ("acid", "sour")]
+]
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def table_models(probabilities):
+    """Models whose NLI is the function `probabilities(premise, hypothesis)` -> (entail, neutral, contradict)."""
+    models = Models()
+    models.asked = []
+
+    def judge(pairs):
+        models.asked += pairs
+        with np.errstate(divide="ignore"):
+            return np.log(np.array([probabilities(*pair) for pair in pairs], dtype=float))
+
+    models.judge = judge
+    return models
