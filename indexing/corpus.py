@@ -47,9 +47,12 @@ class Corpus:
     def read(self, source: Source) -> Iterator[Document | UserError]:
         """Documents, and in their places the rows that are broken. Always the same sequence for the same files."""
         for item in self._parse(source):
-            if isinstance(item, UserError) or item.role != "body" or not self._catalogs:
-                yield item
-            elif (entry := self._catalog_entry(item.id)) is None:
+            if (
+                isinstance(item, UserError)
+                or item.role != "body"
+                or not self._catalogs
+                or (entry := self._catalog_entry(item.id)) is None
+            ):
                 yield item
             elif item.has_text:  # Otherwise the catalog's own row stands for the paper.
                 # The publisher's abstract is cleaner than the one parsed from the PDF.

@@ -182,7 +182,7 @@ class Atlas:
         ]
 
     def _score_under_each_passage(self, batch: list[Reading], states: list[list[Tensor]]) -> None:
-        def score(pairs: list[tuple[Tensor, Sequence[int]]]) -> list[float]:
+        def score(pairs: list[tuple[Tensor, tuple[int, ...]]]) -> list[float]:
             targets = pad_targets([[answer] for _, answer in pairs], self.placement.device)
             memory = Memory.fuse([[passage] for passage, _ in pairs])
             return self.network.target_logprobs(targets, memory).sum((1, 2)).tolist()

@@ -71,10 +71,11 @@ class TextEncoder(nn.Module):
         location = encoder_location(name, side)
         if location == name and (Path(name) / "manifest.json").exists():
             raise UserError(f"{name} holds no retriever. Give a model that was trained or imported with one.")
-        with loading("encoder", location):
+        with loading("encoder", location), torch.random.fork_rng(devices=[]):
             from sentence_transformers import SentenceTransformer
             from transformers.utils import cached_file
 
+            torch.default_generator.manual_seed(0)  # Contriever has no pooler, and transformers makes one up.
             model = SentenceTransformer(
                 location, device="cpu", trust_remote_code=False, model_kwargs={"dtype": torch.float32}
             )

@@ -68,7 +68,7 @@ def _convert(row: Row, columns: Columns) -> Record:
 
 def _wikibio(row: Row) -> Record:
     sentences: list[dict[str, Any]] = [{"text": text} for text in row.texts("gpt3_sentences")]
-    record = {
+    record: Record = {
         "id": row.text("wiki_bio_test_idx"),
         "topic": row.text("topic", "wiki_bio_test_idx"),
         "answer": row.text("gpt3_text"),

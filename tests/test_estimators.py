@@ -49,6 +49,7 @@ def test_beams_are_weighted_by_their_probability():
         "pe": -(0.5 * log(0.4) + 0.25 * log(0.2) + 0.25 * log(0.2)),
         "npe": -(0.5 * log(0.4) / 2 + 0.25 * log(0.2) + 0.25 * log(0.2) / 3),
         "semantic-entropy": entropy(0.75, 0.25),
+        "text-entropy": entropy(0.5, 0.25, 0.25),
         "discrete-semantic-entropy": entropy(2 / 3, 1 / 3),
         "cluster-probability": -log(0.6),
         "num-sets": 2,
@@ -116,7 +117,10 @@ def test_luq_family():
     models = table_models(states)
     [scored] = uq.score([record], list(expected), models)
     assert scored["scores"] == pytest.approx(expected)
-    assert [(s["start"], s["end"], s["uncertainty"]) for s in scored["sentences"]] == [(0, 9, 0.5), (10, 17, pytest.approx(0.4))]
+    assert [(s["start"], s["end"], s["uncertainty"]) for s in scored["sentences"]] == [
+        (0, 9, 0.5),
+        (10, 17, pytest.approx(0.4)),
+    ]
     assert len(models.asked) == len(set(models.asked))
 
 
@@ -198,7 +202,7 @@ def test_luq_align_of_identical_samples_is_zero_without_nli(aligner):
         [{"answer": text, "samples": [text, other]} for other in (text, "I don't know.")], None, models
     )
     assert (same["method"], same["uncertainty"]) == ("luq-align", pytest.approx(0, abs=1e-5))
-    assert half["uncertainty"] == pytest.approx(0.5, abs=1e-5)
+    assert half["uncertainty"] == pytest.approx(1 - 0.5**0.7, abs=1e-5)
     assert not models.asked
 
 

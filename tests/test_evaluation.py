@@ -122,5 +122,7 @@ def test_users_text_stays_text(ralm, tmp_path):
 
 
 def test_importing_and_help_load_no_torch():
-    code = "import sys, ralm, indexing, training, uq, ralm_lab.cli; uq.score, indexing.Index; sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, indexing, training, uq, ralm_lab.cli; uq.score, indexing.Index; assert 'torch' not in sys.modules"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,4 +1,4 @@
-"""Against the outputs of other toolkits on made-up inputs. Runs when RALM_PEER_VALUES names the file that holds them."""
+"""Against the outputs of other toolkits on made-up inputs. Runs when RALM_PEER_VALUES names a file of them."""
 
 import json
 import os

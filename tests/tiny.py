@@ -6,7 +6,8 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-WORDS = "the of a is what cell sun water energy light gas iron acid question context answer title true false".split()
+WORDS = ["the", "of", "a", "is", "what", "cell", "sun", "water", "energy", "light", "gas", "iron", "acid"]
+WORDS += ["question", "context", "answer", "title", "true", "false"]
 CHARACTERS = string.ascii_letters + string.digits + ".,:?()'\"-/_>#[]+"
 
 

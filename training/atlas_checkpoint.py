@@ -25,7 +25,7 @@ _CONTRIEVER = "facebook/contriever"
 def import_checkpoint(
     path: StrPath, out: StrPath, reader: str | None = None, retriever: str | None = None, overwrite: bool = False
 ) -> dict[str, Any]:
-    """The file holds weights only. `reader` and `retriever` say where the configs and tokenizers are, if it does not."""
+    """The file holds weights only. `reader` and `retriever` say where the configs and tokenizers are."""
     file = Path(path) / "model.pth.tar" if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise UserError(f"{file}: no such file.")

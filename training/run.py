@@ -85,7 +85,7 @@ def _accelerator(recipe: Recipe, placement: Placement, out: Path) -> Any:
         cpu=placement.device.type == "cpu",
         mixed_precision="bf16" if placement.dtype == torch.bfloat16 else "no",
         fsdp_plugin=plugin,
-        log_with=recipe.trackers,
+        log_with=recipe.trackers or None,
         project_dir=str(out / "trackers"),
     )
     if not accelerator.is_main_process:

@@ -14,7 +14,7 @@ from training.recipe import Recipe
 
 
 def rate_factor(recipe: Recipe, step: int) -> float:
-    """ATLAS's schedules, which end at a tenth of the rate. A run shorter than its warm-up gives half of itself to it."""
+    """ATLAS's schedules, which end at a tenth of the rate. A run shorter than its warm-up warms up for half."""
     warmup = recipe.warmup if recipe.warmup < recipe.steps else recipe.steps // 2
     if step < warmup:
         return 0.1 + 0.9 * step / warmup if recipe.schedule == "linear" else (step + 1) / warmup

@@ -1,7 +1,5 @@
 """How a checkpoint does on held-out examples."""
 
-from collections import Counter
-
 import torch
 
 from ralm.atlas import Atlas, attention_prior
@@ -13,12 +11,13 @@ from ralm.tasks.grading import grade
 from training.data import Lesson
 
 _LESSONS_AT_ONCE = 16
+_SUMS = ("loss", "tokens", "right", "graded")
 
 
 @torch.no_grad()
-def validation_sums(atlas: Atlas, lessons: list[Lesson]) -> Counter[str]:
+def validation_sums(atlas: Atlas, lessons: list[Lesson]) -> dict[str, float]:
     """Sums, so that ranks can add theirs. Answers are decoded greedily."""
-    sums: Counter[str] = Counter()
+    sums = dict.fromkeys(_SUMS, 0.0)
     for batch in chunks(lessons, _LESSONS_AT_ONCE):
         examples = [lesson.example for lesson in batch]
         hits = atlas.retrieve(examples)
@@ -27,19 +26,17 @@ def validation_sums(atlas: Atlas, lessons: list[Lesson]) -> Counter[str]:
         ]
         memory = Memory.fuse(atlas.encode(inputs), [attention_prior(own, atlas.prior) for own in hits])
         targets = pad_targets([[lesson.target] for lesson in batch], atlas.placement.device)
-        sums.update(loss=-atlas.network.target_logprobs(targets, memory).sum().item(), tokens=int((targets >= 0).sum()))
+        sums["loss"] -= atlas.network.target_logprobs(targets, memory).sum().item()
+        sums["tokens"] += sum(len(lesson.target) for lesson in batch)
         gradable = [place for place, example in enumerate(examples) if example.gold]
         for reading in atlas.read([examples[p] for p in gradable], [hits[p] for p in gradable], Decoding(beams=1)):
-            sums.update(
-                right=int(grade(reading.texts[0], reading.example.gold, bool(reading.example.options))), graded=1
-            )
+            sums["right"] += grade(reading.texts[0], reading.example.gold, bool(reading.example.options))
+            sums["graded"] += 1
     return sums
 
 
-def validation_metrics(sums_by_rank: list[Counter[str]]) -> dict[str, float]:
-    loss, tokens, right, graded = (
-        sum(own[key] for own in sums_by_rank) for key in ("loss", "tokens", "right", "graded")
-    )
+def validation_metrics(sums_by_rank: list[dict[str, float]]) -> dict[str, float]:
+    loss, tokens, right, graded = (sum(own[key] for own in sums_by_rank) for key in _SUMS)
     return {"eval_loss": loss / tokens} | ({"eval_accuracy": right / graded} if graded else {})
 
 

@@ -9,7 +9,7 @@ from uq.estimators import methods
 from uq.records import Item
 
 _BESIDE_SEMANTIC_ENTROPY = (
-    "msp", "token-entropy", "pe", "npe", "discrete-semantic-entropy", "cluster-probability",
+    "msp", "token-entropy", "pe", "npe", "text-entropy", "discrete-semantic-entropy", "cluster-probability",
     "paper-pe", "paper-npe", "paper-se", "paper-code-npe",
 )  # fmt: skip
 _WITH_PASSAGE_LIKELIHOODS = ("passage-likelihood", "passage-disagreement", "retrieval-score", "retrieval-margin")

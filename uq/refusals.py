@@ -13,8 +13,9 @@ _DECLINES = re.compile(
             r"(be able to )?(find|provide|answer|help|assist|give|locate|generate|tell|identify|write|comply|access)",
             r"\bi'm (unable|not able) to\b|\b(i'm|i am) not (familiar|aware|sure (who|which|what))",
             rf"\bi (do not|don't) (know\b|have\b.{{0,40}}\b({_KNOWLEDGE}|access))|\bi have no ({_KNOWLEDGE}|idea)",
-            rf"^(unfortunately, )?there is (no|not (enough|much)|insufficient) .{{0,30}}{_KNOWLEDGE} .{{0,20}}(about|on|available)",
-            rf"\b(could|can) you (please )?(provide|give|specify|clarify)\b|\bplease (provide|specify|clarify)\b",
+            rf"^(unfortunately, )?there is (no|not (enough|much)|insufficient) .{{0,30}}{_KNOWLEDGE} "
+            r".{0,20}(about|on|available)",
+            r"\b(could|can) you (please )?(provide|give|specify|clarify)\b|\bplease (provide|specify|clarify)\b",
         ]
     )
 )

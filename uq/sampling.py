@@ -74,7 +74,7 @@ def generate_records(generator: Generator, examples: Sequence[Example], decoding
 def build_record(example: Example, responses: list[dict[str, Any]], fields: dict[str, Any]) -> Record:
     known = {"id": example.id, "group": example.group, "gold": list(example.gold)}
     prompt = " ".join(filter(None, [example.title, example.question]))
-    record = {key: value for key, value in known.items() if value} | {"prompt": prompt}
+    record: Record = {key: value for key, value in known.items() if value} | {"prompt": prompt}
     record |= {"answer": responses[0], "samples": responses[1:], "decoding": "sample"} | fields
     # A column that came with the question must not pass for a judgement of this new answer.
     stale = ("quality", "sentences", "facts", "p_true", "options")

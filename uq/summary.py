@@ -46,7 +46,8 @@ class Outcome:
             record["scores"],
             record["method"],
             record.get("quality"),
-            *("" if record.get(key) is None else str(record[key]) for key in ("group", "category")),  # type: ignore[arg-type]
+            group="" if record.get("group") is None else str(record["group"]),
+            category="" if record.get("category") is None else str(record["category"]),
             refused=bool(record.get("refused")),
             words=len(text.split()),
             facts=len(record["facts"]) if isinstance(record.get("facts"), list) else None,
@@ -111,7 +112,7 @@ def _summarize_part(outcomes: Sequence[Outcome], names: list[str]) -> dict[str, 
 def _summarize_method(outcomes: Sequence[Outcome], name: str) -> dict[str, Any]:
     values = [value for o in outcomes if not o.refused and (value := o.scores.get(name)) is not None]
     uncertainty, quality = graded(outcomes, name)
-    summary = (
+    summary: dict[str, Any] = (
         with_intervals(ranking_measures(uncertainty, quality), len(quality))
         if len(quality)
         else dict.fromkeys(_MEASURES)
@@ -135,7 +136,7 @@ def labelled_sentences(outcomes: Sequence[Outcome], name: str) -> list[tuple[flo
 
 
 def _label_measures(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """Macro and support-weighted F1 of the top label, and the majority class. A right label stands for all gold ones."""
+    """Macro and weighted F1 of the top label, and the majority class. A right label stands for all gold ones."""
     rows = [outcome.labels for outcome in outcomes if outcome.labels]
     if not rows:
         return {}

@@ -16,6 +16,7 @@ app = Typer()
 def demo(
     out: Annotated[Path, Option(help="Where the demo's index and run go.")] = Path("ralm-demo"),
     model: o.Reader = DEFAULT_READER,
+    nli: o.Nli = DEFAULT_NLI,
     device: o.Device = "auto",
     dtype: o.Dtype = "auto",
     overwrite: o.Overwrite = False,
@@ -24,7 +25,7 @@ def demo(
     """Index, ask, evaluate and report on a small bundled corpus."""
     from ralm_lab.demo import run_demo
 
-    record, run = run_demo(out, model, device, dtype, overwrite)
+    record, run = run_demo(out, model, nli, device, dtype, overwrite)
     if not json:
         say("The demo's corpus and questions were written by a language model for this project.")
         say()

@@ -15,10 +15,10 @@ QUESTION = "What do mitochondria produce?"
 _PASSAGES = 3
 
 
-def run_demo(out: Path, model: str, device: str, dtype: str, overwrite: bool) -> tuple[Record, Run]:
+def run_demo(out: Path, model: str, nli: str, device: str, dtype: str, overwrite: bool) -> tuple[Record, Run]:
     """Some of the questions have no answer in the corpus, so that there are mistakes for uncertainty to find."""
     index = build_index(CORPUS, out / "index", overwrite=overwrite, device=device, dtype=dtype)
-    models = Models(device=device, dtype=dtype)
+    models = Models(nli, device=device, dtype=dtype)
     record = ask(Atlas.load(model, index, passages=_PASSAGES, device=device, dtype=dtype), QUESTION, models=models)
     return record, evaluate(
         "qa", QUESTIONS, out / "run", index, model, passages=_PASSAGES, models=models, overwrite=overwrite

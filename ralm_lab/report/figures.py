@@ -1,6 +1,6 @@
 """The report's charts, as Plotly figure dictionaries. Colours are Okabe and Ito's, and never the only signal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -52,7 +52,7 @@ def right_against_wrong(outcomes: Sequence[Outcome], method: str) -> Figure:
     return _figure(traces, "Uncertainty of right and wrong answers", method, "share of answers", barmode="group")
 
 
-def risk_coverage_curves(curves: dict[str, tuple[Sequence[Outcome], str]]) -> Figure:
+def risk_coverage_curves(curves: Mapping[str, tuple[Sequence[Outcome], str]]) -> Figure:
     """`curves` maps each line's name to the outcomes and the method that it shows."""
     traces = []
     for number, (name, (outcomes, method)) in enumerate(curves.items()):

@@ -34,7 +34,7 @@ def write_report(runs: Sequence["Run"], out: Path) -> None:
         comparison = {"table": table, "figure": figures.risk_coverage_curves(curves)}
     template = Environment(loader=PackageLoader("ralm_lab", "report"), autoescape=True).get_template("page.html")
     # Read as a file: importing plotly would take longer than all the rest.
-    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_text(encoding="utf-8")
+    script = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_text("utf-8")
     sections = [_section(name, run) for name, run in named.items()]
     write_text(out, template.render(mark=REPORT_MARK, sections=sections, comparison=comparison, plotly=script))
 

@@ -3,12 +3,15 @@
 NLI models were trained on short premises: a short, well-chosen one is judged better than a whole text, and faster.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ralm.tasks.grading import words
 from uq.estimators.long_text import answer_sentences, sentence_texts
 from uq.estimators.registry import UNIT, Asking, BySentence, register
 from uq.nli import CONTRADICT, ENTAIL, support
@@ -20,12 +23,17 @@ if TYPE_CHECKING:
 
 _PREMISE_SENTENCES = 2
 _FIRST_ROUND = 5
-_SETTLED_SPREAD = 0.1
+_SETTLED_SPREAD = 0.2
+# Samples word things differently, so even a true sentence is seldom supported by all. This stretches the low end.
+_SUPPORT_EXPONENT = 0.7
 
 
 @dataclass
 class Match:
-    """A claim and the sentences of one source that were set against it."""
+    """The sentences of one source that were set against a claim.
+
+    For unrelated text NLI's verdict is arbitrary, so it counts only as far as `likeness`, from 0 to 1, allows.
+    """
 
     source: int
     sentences: list[Sentence]
@@ -59,13 +67,24 @@ def align(models: "Models", claims: Sequence[str], sources: dict[int, Response])
     vectors = models.aligner.embed(texts, "query")
     vector_of = dict(zip(texts, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
     claim_vectors = np.array([vector_of[claim] for claim in claims])
+    details = list(map(_names_and_numbers, claims))
     matches: list[list[Match]] = [[] for _ in claims]
     for number, source in sources.items():
         cosines = claim_vectors @ np.array([vector_of[text] for text in sentence_texts(source)]).T
-        for own, row in zip(matches, cosines, strict=True):
+        mentioned = set(words(source.text))
+        for own, row, wanted in zip(matches, cosines, details, strict=True):
             chosen = sorted(np.argsort(-row, kind="stable")[:_PREMISE_SENTENCES])
-            own.append(Match(number, [source.sentences[place] for place in chosen], float(row.max().clip(0, 1))))
+            cosine = float(row.max().clip(0, 1))
+            # The cosine counts as one more detail, so that a claim without names or numbers falls back on it.
+            coverage = (len(wanted & mentioned) + cosine) / (len(wanted) + 1)
+            own.append(Match(number, [source.sentences[place] for place in chosen], (cosine + coverage) / 2))
     return matches
+
+
+def _names_and_numbers(claim: str) -> set[str]:
+    """What an invented sentence most often gets wrong, and what neither a cosine nor NLI weighs much."""
+    marked = (word for word in re.findall(r"\w+", claim)[1:] if word[0].isupper() or any(map(str.isdigit, word)))
+    return set(words(" ".join(marked)))
 
 
 def judge(claims: Sequence[str], matches: Sequence[Sequence[Match]]) -> Asking[None]:
@@ -106,6 +125,11 @@ def _spread_over_likeness(matches: list[Match]) -> list[Match]:
     )
 
 
+def _is_settled(judged: list[Match]) -> bool:
+    """Where the most and the least similar samples and those between agree, the others cannot change much."""
+    return not judged or np.ptp([m.verdict for m in judged]) * max(m.likeness for m in judged) < _SETTLED_SPREAD
+
+
 @register("luq-align", range=UNIT, needs="samples", cost="NLI: up to n m short pairs", source="ralm")
 def luq_align(item: Item) -> Asking[BySentence]:
     """One minus the support of each sentence of the answer by the most similar sentences of each sample."""
@@ -114,16 +138,13 @@ def luq_align(item: Item) -> Asking[BySentence]:
     matches = align(item.models, claims, answering)
     first = list(map(_spread_over_likeness, matches))
     yield from judge(claims, first)
-    verdicts = [[match.verdict for match in own] or [0.0] for own in first]
-    # Where the most and the least similar samples and those between all agree, the others are taken to agree too.
-    yield from judge(
-        claims, [own if np.ptp(seen) > _SETTLED_SPREAD else [] for own, seen in zip(matches, verdicts, strict=True)]
-    )
+    yield from judge(claims, [[] if _is_settled(judged) else own for own, judged in zip(matches, first, strict=True)])
     supports = np.zeros((len(claims), len(item.samples)))
-    for row, own, seen in zip(supports, matches, verdicts, strict=True):
+    for row, own, judged in zip(supports, matches, first, strict=True):
         for match in own:
-            row[match.source] = match.likeness * (np.mean(seen) if match.logprobs is None else match.verdict)
-    uncertainties = 1 - supports.mean(1)
+            verdict = fmean(other.verdict for other in judged) if match.logprobs is None else match.verdict
+            row[match.source] = match.likeness * verdict
+    uncertainties = 1 - supports.mean(1) ** _SUPPORT_EXPONENT
     evidence = [
         {"support": row.round(4).tolist()} | strongest(own, "sample")
         for row, own in zip(supports, matches, strict=True)

@@ -26,6 +26,12 @@ def semantic_entropy(item: Item) -> Asking[float]:
     return entropy(np.bincount((yield from clusters(item)), masses))
 
 
+@register("text-entropy", range=POSITIVE, needs=SAMPLED_LOGPROBS, source="ralm")
+def text_entropy(item: Item) -> float:
+    """Semantic entropy with only equal texts as one meaning; it suits grading by exact match."""
+    return entropy(np.bincount(Meanings(item).of, response_masses(item)))
+
+
 @register("discrete-semantic-entropy", range=POSITIVE, needs="samples", cost=CLUSTERING, source="Farquhar et al. 2024")
 def discrete_semantic_entropy(item: Item) -> Asking[float]:
     """The entropy of how many responses have each meaning."""

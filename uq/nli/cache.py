@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -38,7 +38,7 @@ class Cache:
     def _key(self, pair: Pair) -> bytes:
         return hashlib.blake2b(json.dumps([self._model, *pair]).encode(), digest_size=16).digest()
 
-    def _run(self, statement: str, arguments: list[tuple[bytes, ...]]) -> list[tuple[bytes, bytes]]:
+    def _run(self, statement: str, arguments: Sequence[tuple[bytes, ...]]) -> list[tuple[bytes, bytes]]:
         if not (self._usable and arguments):
             return []
         try:
