@@ -129,6 +129,12 @@ class Index:
             found[places] = shard.flat.reconstruct_batch(local)
         return found
 
+    def surrounding(self, row: int, reach: int = 2) -> list[Passage]:
+        """The passage in `row`, with those of its document just before and after it."""
+        rows = range(max(0, row - reach), min(len(self), row + reach + 1))
+        near = self.passages(rows)
+        return [passage for passage in near if passage.document == near[rows.index(row)].document]
+
     def rows_where(self, column: str, values: Sequence[str]) -> list[int]:
         """Rows whose `document` or `title` is one of `values`, in order."""
         import pyarrow as pa

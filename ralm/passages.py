@@ -52,7 +52,7 @@ class Hit:
     row: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        scores = {"score": self.score, "relevance": self.relevance}
+        scores = {"score": self.score, "relevance": self.relevance, "row": self.row}
         return asdict(self.passage) | {"fields": list(self.passage.fields)} | scores
 
 

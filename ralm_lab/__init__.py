@@ -5,16 +5,23 @@ from typing import TYPE_CHECKING
 from ralm.common.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ralm_lab.calibration import calibrate_run
     from ralm_lab.ensemble import ensemble_runs
-    from ralm_lab.evaluation import evaluate
+    from ralm_lab.evaluation import ask, evaluate
     from ralm_lab.factscore import factscore_file
     from ralm_lab.runs import Run
     from ralm_lab.sample_file import sample_to_file
     from ralm_lab.saved_samples import score_file
 
-__all__ = ["Run", "ensemble_runs", "evaluate", "factscore_file", "sample_to_file", "score_file"]
-__getattr__ = lazy_exports(
-    __name__,
-    {"Run": "runs", "evaluate": "evaluation", "sample_to_file": "sample_file", "score_file": "saved_samples"}
-    | {"ensemble_runs": "ensemble", "factscore_file": "factscore"},
-)
+_MODULES = {
+    "Run": "runs",
+    "ask": "evaluation",
+    "calibrate_run": "calibration",
+    "ensemble_runs": "ensemble",
+    "evaluate": "evaluation",
+    "factscore_file": "factscore",
+    "sample_to_file": "sample_file",
+    "score_file": "saved_samples",
+}
+__all__ = ["Run", "ask", "calibrate_run", "ensemble_runs", "evaluate", "factscore_file", "sample_to_file", "score_file"]
+__getattr__ = lazy_exports(__name__, _MODULES)

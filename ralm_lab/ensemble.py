@@ -9,17 +9,17 @@ from ralm.common.batching import chunks
 from ralm.common.digests import file_digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
-from ralm_lab.runs import Run, refuse_input_in_output, write_run
+from ralm_lab.runs import Run, name_runs, refuse_input_in_output, write_run
 from uq.records import Record
 
 
 def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = None, overwrite: bool = False) -> Run:
     """Runs are joined by id. A refusal is chosen only if all refuse; a tie goes to the run named first."""
-    runs = list(map(Run.open, paths))
+    named = name_runs(list(map(Run.open, paths)))
+    names, runs = list(named), list(named.values())
     if len(runs) < 2:
         raise UserError("An ensemble needs two runs or more.")
     refuse_input_in_output([run.path / "records.jsonl" for run in runs], out)
-    names = [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else list(map(str, paths))
     chosen_method = method or runs[0].metrics["default_method"]
     tables = [_by_id(run, chosen_method) for run in runs]
     ids = list(dict.fromkeys(name for table in tables for name in table))

@@ -15,6 +15,7 @@ from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, Decoding
 from ralm.tasks.example import Example
 from ralm.tasks.loading import load_examples
 from ralm_lab.runs import Run, check_limit, write_run
+from uq.calibration.calibrator import Calibrator
 from uq.defaults import Holdings, Plan
 from uq.models import Models
 from uq.records import Item, Record
@@ -40,12 +41,25 @@ def ask(
     decoding: Decoding | None = None,
     methods: Sequence[str] | None = None,
     models: Models | None = None,
+    calibrator: Calibrator | None = None,
 ) -> Record:
     """One scored record."""
-    records = generate_records(as_generator(atlas), [Example.of(question)], decoding or Decoding())
+    example, chosen, shared = Example.of(question), decoding or Decoding(), models or Models()
+    origin = _origin(atlas.describe(), chosen, example.task, False, shared, calibrator)
+    [record] = generate_records(as_generator(atlas), [example], chosen)
     # As in an evaluation, the answer is scored as a whole even if it runs to a second sentence.
-    plan = Plan.choose(replace(Holdings.of(map(Item, records)), is_long=False), methods)
-    return score_by_plan(records, plan, models or Models())[0]
+    plan = Plan.choose(replace(Holdings.of([Item(record)]), is_long=False), methods, calibrator)
+    return score_by_plan([record | {"generator": origin}], plan, shared)[0]
+
+
+def _origin(
+    model: dict[str, Any], decoding: Decoding, task: str, debias: bool, models: Models, calibrator: Calibrator | None
+) -> dict[str, Any]:
+    """How a record was made. It goes into the record, and a calibrator must have been fitted on the same."""
+    origin = model | decoding.describe() | {"task": task, "debias": debias}
+    if calibrator:
+        calibrator.check(origin | models.describe())
+    return origin
 
 
 def evaluate(
@@ -64,6 +78,7 @@ def evaluate(
     debias: bool = False,
     allow_own_paper: bool = False,
     models: Models | None = None,
+    calibrator: Calibrator | None = None,
     overwrite: bool = False,
 ) -> Run:
     """Without an index, and without passages in the rows, the reader answers closed book."""
@@ -77,7 +92,8 @@ def evaluate(
     opened = open_index(index)
     has_passages = passages > 0 and (opened is not None or any(example.passages for example in examples))
     holdings = Holdings(False, scores_each_option or chosen.kept > 1, True, has_passages, has_passages and not debias)
-    plan = Plan.choose(holdings, methods)
+    plan = Plan.choose(holdings, methods, calibrator)
+    origin = _origin(describe_model(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
 
     def produce(done: int) -> Iterator[list[Record]]:
         from ralm.atlas import Atlas
@@ -86,18 +102,12 @@ def evaluate(
         atlas = Atlas.load(model, opened, passages=passages, prior=prior, device=shared.device, dtype=shared.dtype)
         generator = AtlasGenerator(atlas, debias)
         for batch in chunks(examples[done:], atlas.placement.token_budget // _BUDGET_PER_QUESTION):
-            yield score_by_plan(generate_records(generator, batch, chosen), plan, shared)
+            records = [record | {"generator": origin} for record in generate_records(generator, batch, chosen)]
+            yield score_by_plan(records, plan, shared)
 
-    settings: dict[str, Any] = {
-        "command": "eval",
-        "task": task,
-        "data": digest(list(map(repr, examples))),
-        **describe_model(str(model), opened, passages, prior),
-        "decoding": chosen.describe(),
-        "debias": debias,
-        "methods": plan.methods,
-        **shared.describe(),
-    }
+    settings = (
+        {"command": "eval", "data": digest(list(map(repr, examples)))} | origin | plan.describe() | shared.describe()
+    )
     shown = {"data": data, "model": model, "index": opened and opened.path, "limit": limit, "dtype": shared.dtype}
     return write_run(out, settings, shown | {"allow_own_paper": allow_own_paper}, len(examples), produce, overwrite)
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,18 @@ class Run:
     def records(self) -> Iterator[Record]:
         return iter(Journal(self.path / "records.jsonl"))
 
+    def records_at(self, numbers: Iterable[int]) -> Iterator[bytes]:
+        """The lines of these records, without reading the others."""
+        with (self.path / "records.jsonl").open("rb") as file:
+            for number in numbers:
+                file.seek(self._offsets[number])
+                yield file.readline()
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        with (self.path / "records.jsonl").open("rb") as file:
+            return list(accumulate(map(len, file), initial=0))
+
     def unscored(self) -> dict[str, tuple[int, str]]:
         """For each method that some records lack: how many, and the first reason."""
         found: dict[str, tuple[int, str]] = {}
@@ -61,6 +74,12 @@ class Run:
     @cached_property
     def config(self) -> dict[str, Any]:
         return yaml.safe_load((self.path / "config.yaml").read_bytes())
+
+
+def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
+    """By their folders' names, or by their paths if two folders have one name."""
+    named = {run.name: run for run in runs}
+    return named if len(named) == len(runs) else {str(run.path): run for run in runs}
 
 
 def write_run(
@@ -93,7 +112,7 @@ def write_run(
         write_json(
             folder.path / "metrics.json", summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {})
         )
-        write_report([run], folder.path / "report.html")
+        write_report(name_runs([run]), folder.path / "report.html")
         folder.commit(complete=True)
     return run
 

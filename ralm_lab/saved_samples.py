@@ -9,6 +9,7 @@ from ralm.common.digests import digest
 from ralm.common.files import StrPath
 from ralm_lab.record_files import Columns, read_records
 from ralm_lab.runs import Run, check_limit, refuse_input_in_output, write_run
+from uq.calibration.calibrator import Calibrator, binding_of
 from uq.defaults import Holdings, Plan, check_methods
 from uq.models import Models
 from uq.records import Item, Record
@@ -26,6 +27,7 @@ def score_file(
     limit: int | None = None,
     columns: Columns | None = None,
     models: Models | None = None,
+    calibrator: Calibrator | None = None,
     overwrite: bool = False,
 ) -> Run:
     """`samples` and `limit` take the first so many samples of each record, and records of the file."""
@@ -46,13 +48,15 @@ def score_file(
         return Item(record)
 
     # A first pass checks every row, before any model loads.
-    plan = Plan.choose(Holdings.of(map(noted, records())), methods)
+    plan = Plan.choose(Holdings.of(map(noted, records())), methods, calibrator)
+    if calibrator:
+        calibrator.check(binding_of(records()) | shared.describe())
 
     def produce(done: int) -> Iterator[list[Record]]:
         at_once = _LONG_RECORDS_AT_ONCE if plan.is_long else _SHORT_RECORDS_AT_ONCE
         return (score_by_plan(batch, plan, shared) for batch in chunks(islice(records(), done, None), at_once))
 
-    settings = {"command": "score", "data": digest(digests), "methods": plan.methods, **shared.describe()}
+    settings = {"command": "score", "data": digest(digests), **plan.describe(), **shared.describe()}
     named = {key: name for key, name in asdict(columns or Columns()).items() if name}
     shown = {"data": file, "samples": samples, "limit": limit, "columns": named, "dtype": shared.dtype}
     return write_run(out, settings, shown, len(digests), produce, overwrite)

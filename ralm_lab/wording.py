@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from uq.estimators.semantic import response_masses
+from uq.estimators.semantic import group_logprobs, response_masses
 from uq.records import Item, Record, Unavailable
 
 # The share of the weight that the answer's meaning needs, for each wording.
-_LEVELS = ((0.9, "low"), (0.6, "moderate"), (0.0, "high"))
+_LEVELS = ((0.8, "low"), (0.5, "moderate"), (0.0, "high"))
 
 
 def meanings(record: Record) -> list[dict[str, Any]]:
@@ -30,15 +30,29 @@ def meanings(record: Record) -> list[dict[str, Any]]:
     return [first, *sorted(rivals, key=lambda group: -group["weight"])]
 
 
-def uncertainty_in_words(record: Record) -> str:
+def uncertainty_level(record: Record) -> tuple[str, float]:
+    """A word, and the share of the reader's weight that it rests on.
+
+    Beams may all mean the same and still hold little, so theirs is a share of all possible answers, not of the beams.
+    """
     item = Item(record)
-    if item.samples:
-        share = meanings(record)[0]["weight"]
-        reason = f"{share:.0%} of the weight is on this answer"
-    else:
-        share = float(np.exp(item.answer.logprob))
-        reason = f"the reader gives this wording a likelihood of {share:.2f}"
-    return f"{next(level for least, level in _LEVELS if share >= least)}: {reason}"
+    share = meanings(record)[0]["weight"]
+    if item.decoding == "beam" or not item.samples:
+        groups = np.array(record.get("clusters") or range(1 + len(item.samples)))
+        share = float(np.exp(group_logprobs(item, groups)[0] if item.samples else item.answer.logprob))
+    return next(level for least, level in _LEVELS if share >= least), share
+
+
+def uncertainty_in_words(record: Record) -> str:
+    level, share = uncertainty_level(record)
+    return f"{level}: the reader puts {share:.0%} of its weight on this answer"
+
+
+def confidence_in_words(record: Record) -> str:
+    if record["confidence"] is None:
+        return "The calibrator lacks a signal for this answer, and would abstain."
+    decision = "abstain" if record["abstain"] else "answer"
+    return f"Probability of being right: {record['confidence']:.0%}. At the calibrated risk it would {decision}."
 
 
 def figure(summary: dict[str, Any], key: str, digits: int = 3) -> str:

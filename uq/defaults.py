@@ -1,10 +1,13 @@
 """Which methods a run gets when none are named: chosen once, from what most of its records hold."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import median
+from typing import Any
 
+from ralm.common.digests import digest
 from ralm.common.errors import unknown
+from uq.calibration.calibrator import Calibrator
 from uq.estimators import methods
 from uq.records import Item
 
@@ -51,7 +54,7 @@ class Holdings:
         if self.is_long and self.passages:
             return ["grounding", *own_likelihood]
         if self.samples and self.logprobs:
-            return ["semantic-entropy", *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
+            return [*["evidence"] * self.passage_likelihoods, "semantic-entropy", *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
         if self.samples:
             return ["agreement", "lexsim"]
         return own_likelihood + retrieval or ["grounding" if self.passages else "agreement"]
@@ -63,15 +66,22 @@ class Plan:
 
     methods: tuple[str, ...]
     is_long: bool
+    calibrator: Calibrator | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {"methods": self.methods, "calibrator": self.calibrator and digest(asdict(self.calibrator))}
 
     @classmethod
-    def choose(cls, holdings: Holdings, named: Sequence[str] | None = None) -> "Plan":
+    def choose(
+        cls, holdings: Holdings, named: Sequence[str] | None = None, calibrator: Calibrator | None = None
+    ) -> "Plan":
         """Of named methods the default is the one that would have been chosen anyway, or else the first."""
         suitable = holdings.suitable()
         chosen = list(dict.fromkeys(check_methods(named) or suitable))
         # The printed equations can run backwards, so they lead only if nothing else was asked for.
         chosen.sort(key=lambda name: (name != suitable[0], name.startswith("paper-")))
-        return cls(tuple(chosen), holdings.is_long)
+        chosen += [name for name in (calibrator.signals if calibrator else ()) if name not in chosen]
+        return cls(tuple(chosen), holdings.is_long, calibrator)
 
     @property
     def default(self) -> str:

@@ -87,17 +87,23 @@ def difference(first: Measures, second: Measures) -> Measures:
     return measures
 
 
-def with_intervals(measures: Measures, size: int) -> dict[str, Any]:
-    """Each measure's value (None if undefined), and under `intervals` its 95% percentile bootstrap interval."""
+def point_values(measures: Measures, size: int) -> dict[str, float | None]:
+    """Each measure on the data as it is; None where it is undefined."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        point = {name: float(values[0]) for name, values in measures(np.ones((1, size))).items()}
+        found = measures(np.ones((1, size)))
+    return {name: float(values[0]) if np.isfinite(values[0]) else None for name, values in found.items()}
+
+
+def with_intervals(measures: Measures, size: int) -> dict[str, Any]:
+    """Each measure's value, and under `intervals` its 95% percentile bootstrap interval."""
+    with np.errstate(invalid="ignore", divide="ignore"):
         parts = [measures(counts) for counts in _resamples(size)]
     intervals = {}
-    for name in point:
+    for name in parts[0]:
         drawn = np.concatenate([part[name] for part in parts])
         if len(drawn := drawn[np.isfinite(drawn)]) >= RESAMPLES // 2 and size > 1:
             intervals[name] = np.percentile(drawn, [2.5, 97.5]).tolist()
-    return {name: value if np.isfinite(value) else None for name, value in point.items()} | {"intervals": intervals}
+    return point_values(measures, size) | {"intervals": intervals}
 
 
 def _resamples(size: int) -> Iterator[np.ndarray]:
@@ -140,3 +146,22 @@ def selective_table(uncertainty: np.ndarray, quality: np.ndarray) -> list[dict[s
         means = {"quality": evened[:kept].mean(), "uncertainty": uncertainty[ties.order][:kept].mean()}
         rows.append({"percentile": float(percentile)} | {name: float(value) for name, value in means.items()})
     return rows
+
+
+def calibration_measures(confidences: np.ndarray, is_right: np.ndarray, abstains: np.ndarray) -> dict[str, Any]:
+    """ECE over 10 bins of equal mass (equal confidences stay together), the Brier score, and what abstaining leaves."""
+    ties = _Ties(confidences)
+    bins = (10 * ties.starts // len(confidences))[ties.group]
+    reliability = [
+        {"n": int(own.sum()), "confidence": float(confidences[own].mean()), "accuracy": float(is_right[own].mean())}
+        for own in (bins == number for number in np.unique(bins))
+    ]
+    return {
+        "n": len(confidences),
+        "auroc": point_values(ranking_measures(-confidences, is_right.astype(float)), len(is_right))["auroc"],
+        "ece": sum(own["n"] * abs(own["confidence"] - own["accuracy"]) for own in reliability) / len(confidences),
+        "brier": float(np.mean((confidences - is_right) ** 2)),
+        "answered": float(np.mean(~abstains)),
+        "error_when_answered": None if abstains.all() else float(np.mean(~is_right[~abstains])),
+        "reliability": reliability,
+    }

@@ -77,5 +77,5 @@ def build_record(example: Example, responses: list[dict[str, Any]], fields: dict
     record: Record = {key: value for key, value in known.items() if value} | {"prompt": prompt}
     record |= {"answer": responses[0], "samples": responses[1:], "decoding": "sample"} | fields
     # A column that came with the question must not pass for a judgement of this new answer.
-    stale = ("quality", "sentences", "facts", "p_true", "options")
+    stale = ("quality", "sentences", "facts", "p_true", "options", "generator")
     return record | {key: value for key, value in example.extras.items() if key not in record and key not in stale}

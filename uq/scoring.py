@@ -8,6 +8,7 @@ import numpy as np
 
 from ralm.common.batching import chunks, regroup
 from ralm.tasks.grading import grade
+from uq.calibration.calibrator import DECISIONS
 from uq.defaults import Holdings, Plan
 from uq.estimators import methods as known_methods
 from uq.estimators.registry import Asking, BySentence
@@ -16,7 +17,6 @@ from uq.records import Item, Record, Unavailable
 from uq.refusals import is_refusal
 
 _RECORDS_AT_ONCE = 64
-# What an earlier scoring left in a record.
 _DERIVED = ("scores", "reasons", "uncertainty", "method", "clusters", "refused")
 
 
@@ -33,14 +33,21 @@ def score(
 
 
 def score_by_plan(records: Sequence[Record], plan: Plan, models: Models) -> list[Record]:
-    items = [Item({key: value for key, value in record.items() if key not in _DERIVED}, models) for record in records]
+    items = [
+        Item({key: value for key, value in record.items() if key not in _stale(record)}, models) for record in records
+    ]
     for item in items:
         if plan.is_long and is_refusal(item.answer):
             item.record["refused"] = True
     results = run_together([_estimate(name, item) for item in items for name in plan.methods], models)
     for item, own in zip(items, regroup(results, [len(plan.methods)] * len(items)), strict=True):
         _write(item, dict(zip(plan.methods, own, strict=True)), plan)
-    return [item.record for item in items]
+    return [plan.calibrator.apply(item.record) if plan.calibrator else item.record for item in items]
+
+
+def _stale(record: Record) -> tuple[str, ...]:
+    """What an earlier scoring left. In a record that we never scored, a `confidence` is the user's own."""
+    return _DERIVED + (DECISIONS if "abstain" in record and "scores" in record else ())
 
 
 def run_together(tasks: Sequence[Asking[Any]], models: Models) -> list[Any]:
@@ -110,5 +117,6 @@ def _sentences(item: Item, results: dict[str, BySentence]) -> list[dict[str, Any
         evidence = {name: result.evidence[place] for name, result in results.items() if result.evidence}
         uncertainty = 1.0 if item.record.get("refused") else next(iter(scores.values()), None)
         found = {"uncertainty": uncertainty, "scores": scores, "evidence": evidence}
+        old = {key: value for key, value in old.items() if key != "keep"}
         sentences.append(old | {"text": sentence.text, "start": start, "end": end} | found)
     return sentences

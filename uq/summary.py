@@ -12,9 +12,17 @@ from ralm.common.row import as_text
 from ralm.tasks.grading import token_f1
 from uq.estimators import methods as known_methods
 from uq.estimators.registry import UNIT
-from uq.metrics import mean_measures, precision_recall_measures, ranking_measures, selective_table, with_intervals
+from uq.metrics import (
+    calibration_measures,
+    mean_measures,
+    precision_recall_measures,
+    ranking_measures,
+    selective_table,
+    with_intervals,
+)
 from uq.records import Record, text_of
 
+_PREVIEW_CHARACTERS = 140
 _MEASURES = ("auroc", "prr", "aurc", "pearson", "spearman", "mean_right", "mean_wrong")
 
 
@@ -22,6 +30,8 @@ _MEASURES = ("auroc", "prr", "aurc", "pearson", "spearman", "mean_right", "mean_
 class Outcome:
     """The little that metrics need of a record, so that a run of any size fits in memory."""
 
+    question: str
+    answer: str
     scores: dict[str, float | None]
     method: str
     quality: float | None
@@ -35,6 +45,10 @@ class Outcome:
     labels: tuple[str, list[str], list[str]] | None
     # For long text: each sentence's scores and its own quality.
     sentences: list[tuple[dict[str, float], float | None]] | None
+    # With a calibrator:
+    confidence: float | None
+    abstain: bool
+    answer_set: list[str] | None
 
     @classmethod
     def of(cls, record: Record) -> "Outcome":
@@ -43,11 +57,16 @@ class Outcome:
         is_closed = record.get("decoding") == "options" or bool(record.get("options"))
         sentences = [own for own in record.get("sentences") or () if isinstance(own, dict)]
         return cls(
+            str(record.get("prompt") or record.get("topic") or record.get("id") or "")[:_PREVIEW_CHARACTERS],
+            text[:_PREVIEW_CHARACTERS],
             record["scores"],
             record["method"],
             record.get("quality"),
             group="" if record.get("group") is None else str(record["group"]),
             category="" if record.get("category") is None else str(record["category"]),
+            confidence=record.get("confidence") if "abstain" in record else None,
+            abstain=bool(record.get("abstain")),
+            answer_set=record.get("answer_set"),
             refused=bool(record.get("refused")),
             words=len(text.split()),
             facts=len(record["facts"]) if isinstance(record.get("facts"), list) else None,
@@ -71,6 +90,7 @@ def summarize_outcomes(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     uncertainty, quality = graded(outcomes, default)
     if len(quality):
         summary["selective"] = selective_table(uncertainty, quality)
+    summary |= _calibration(outcomes)
     summary["groups"] = _by(outcomes, names, lambda outcome: outcome.group)
     if categories := _by(outcomes, names, lambda outcome: outcome.category):
         summary["categories"] = categories
@@ -169,3 +189,18 @@ def _long_text_measures(outcomes: Sequence[Outcome], default: str) -> dict[str, 
         "words": fmean(outcome.words for outcome in answered) if answered else None,
         "facts": fmean(facts) if facts else None,
     }
+
+
+def _calibration(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    rows = [
+        (o.confidence, o.quality >= 0.5, o.abstain)
+        for o in outcomes
+        if o.confidence is not None and o.quality is not None
+    ]
+    if not rows:
+        return {}
+    measures = calibration_measures(*map(np.array, zip(*rows, strict=True)))
+    if sets := [(set(o.answer_set), o.labels[1]) for o in outcomes if o.answer_set is not None and o.labels]:
+        measures["set_coverage"] = fmean(not own.isdisjoint(gold) for own, gold in sets)
+        measures["set_size"] = fmean(len(own) for own, _ in sets)
+    return {"calibration": measures}

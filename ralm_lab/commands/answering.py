@@ -24,8 +24,9 @@ def demo(
 ) -> None:
     """Index, ask, evaluate and report on a small bundled corpus."""
     from ralm_lab.demo import run_demo
+    from uq.models import Models
 
-    record, run = run_demo(out, model, nli, device, dtype, overwrite)
+    record, run = run_demo(out, model, Models(nli, device=device, dtype=dtype), overwrite)
     if not json:
         say("The demo's corpus and questions were written by a language model for this project.")
         say()
@@ -49,6 +50,7 @@ def ask(
     max_new_tokens: o.MaxNewTokens = Decoding.max_new_tokens,
     seed: o.Seed = 0,
     methods: o.Methods = None,
+    calibrator: o.CalibratorFile = None,
     nli: o.Nli = DEFAULT_NLI,
     nli_labels: o.NliLabels = None,
     hypothesis_first: o.HypothesisFirst = None,
@@ -65,12 +67,13 @@ def ask(
 
     decoding = Decoding(beams, outputs, temperature, top_p, max_new_tokens, seed)
     example, named, opened = Example.of(question), check_methods(o.split(methods)), evaluation.open_index(index)
+    fitted = o.load_calibrator(calibrator)
 
     from ralm.atlas import Atlas
 
     atlas = Atlas.load(model, opened, passages=passages, prior=prior, device=device, dtype=dtype)
     models = Models(nli, nli_labels, hypothesis_first, cache=cache, device=device, dtype=dtype)
-    record = evaluation.ask(atlas, example, decoding, named, models)
+    record = evaluation.ask(atlas, example, decoding, named, models, fitted)
     if json:
         print_json(record)
     else:
@@ -90,6 +93,7 @@ def evaluate(
     passages: o.Passages = DEFAULT_PASSAGES,
     prior: o.Prior = "model",
     methods: o.Methods = None,
+    calibrator: o.CalibratorFile = None,
     labels: Annotated[str | None, Option(help="For classify: all labels, with commas. By default the file's.")] = None,
     debias: Annotated[bool, Option(help="Average multiple choice over every rotation of the options.")] = False,
     search_options: Annotated[bool, Option(help="Find options by beam search instead of scoring each.")] = False,
@@ -128,6 +132,7 @@ def evaluate(
         debias=debias,
         allow_own_paper=allow_own_paper,
         models=Models(nli, nli_labels, hypothesis_first, cache=cache, device=device, dtype=dtype),
+        calibrator=o.load_calibrator(calibrator),
         overwrite=overwrite,
     )
     print_run(run, json)

@@ -16,7 +16,6 @@ app = Typer()
 
 Records = Annotated[list[str], Argument(help="Records as JSON lines, CSV or Parquet; WikiBio and FActScore files too.")]
 Helper = Annotated[str | None, Option(help="A generator for atomic facts and true-or-false questions.")]
-Aligner = Annotated[str, Option(help="The encoder that aligns sentences and gives BERTScore its vectors.")]
 FileOut = Annotated[Path, Option(help="The JSON lines file to write.")]
 
 
@@ -67,13 +66,14 @@ def score(
     file: Records,
     out: o.RunOut,
     methods: o.Methods = None,
+    calibrator: o.CalibratorFile = None,
     samples: Annotated[int | None, Option(help="Use only the first so many samples of each record.")] = None,
     limit: o.Limit = None,
     nli: o.Nli = DEFAULT_NLI,
     nli_labels: o.NliLabels = None,
     hypothesis_first: o.HypothesisFirst = None,
     cache: o.Cache = True,
-    encoder: Aligner = DEFAULT_ENCODER,
+    encoder: o.Aligner = DEFAULT_ENCODER,
     model: Helper = None,
     base_url: o.BaseUrl = None,
     answer_column: o.Column = None,
@@ -99,7 +99,15 @@ def score(
     helper = o.generator_for(model, base_url, device, dtype) if model or base_url else None
     models = Models(nli, nli_labels, hypothesis_first, encoder, helper, cache, device, dtype)
     run = score_file(
-        file, out, o.split(methods), samples=samples, limit=limit, columns=columns, models=models, overwrite=overwrite
+        file,
+        out,
+        o.split(methods),
+        samples=samples,
+        limit=limit,
+        columns=columns,
+        models=models,
+        calibrator=o.load_calibrator(calibrator),
+        overwrite=overwrite,
     )
     print_run(run, json)
 
@@ -118,7 +126,7 @@ def factscore(
     nli_labels: o.NliLabels = None,
     hypothesis_first: o.HypothesisFirst = None,
     cache: o.Cache = True,
-    encoder: Aligner = DEFAULT_ENCODER,
+    encoder: o.Aligner = DEFAULT_ENCODER,
     device: o.Device = "auto",
     dtype: o.Dtype = "auto",
     overwrite: o.Overwrite = False,

@@ -8,6 +8,7 @@ from typer import Option
 from ralm.common.errors import UserError
 
 if TYPE_CHECKING:
+    from uq.calibration.calibrator import Calibrator
     from uq.generators.base import Generator
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -32,11 +33,13 @@ MaxNewTokens = Annotated[int, Option(help="The longest answer, in tokens.")]
 Seed = Annotated[int, Option(help="For sampling.")]
 
 Methods = Annotated[str | None, Option(help="Estimators, with commas; see `ralm methods`. By default those that suit.")]
+CalibratorFile = Annotated[Path | None, Option(help="A file from `ralm calibrate`: adds confidence and abstain.")]
 Nli = Annotated[str, Option(help="The NLI model, by hub name or folder.")]
 NliLabels = Annotated[str | None, Option(help="Its labels in order, if its config does not name them: entailment,...")]
 HypothesisFirst = Annotated[
     bool | None, Option("--hypothesis-first/--premise-first", help="The order in which the NLI model takes a pair.")
 ]
+Aligner = Annotated[str, Option(help="The encoder that aligns sentences and gives BERTScore its vectors.")]
 Cache = Annotated[bool, Option(help="Keep NLI results on disk, in $RALM_CACHE or ~/.cache/ralm.")]
 
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint for --model. Key: $OPENAI_API_KEY.")]
@@ -46,6 +49,12 @@ Column = Annotated[str | None, Option(help="The file's name for this field.")]
 
 def split(listed: str | None) -> list[str]:
     return [name.strip() for name in (listed or "").split(",") if name.strip()]
+
+
+def load_calibrator(path: Path | None) -> "Calibrator | None":
+    from uq.calibration.calibrator import Calibrator
+
+    return Calibrator.load(path) if path else None
 
 
 def generator_for(

@@ -57,15 +57,17 @@ def print_passages(passages: list[dict[str, Any]]) -> None:
 
 
 def print_answer(record: dict[str, Any]) -> None:
-    from ralm_lab.wording import meanings, uncertainty_in_words
+    from ralm_lab.wording import confidence_in_words, meanings, uncertainty_in_words
 
     say(f"Answer: {record['answer']['text']}")
     value = record["uncertainty"]
     number = f"{value:.2f}" if value is not None else record["reasons"][record["method"]]
     say(f"Uncertainty is {uncertainty_in_words(record)} ({record['method']} {number}).")
+    if "abstain" in record:
+        say(confidence_in_words(record))
     if record["samples"]:
         say()
-        say("Candidates, grouped by meaning:")
+        say("Candidates by meaning, with their weights among themselves:")
         for group in meanings(record)[: 1 + _RIVALS_SHOWN]:
             say(f"{group['weight']:4.0%}  {' | '.join(group['texts'])}", indent=2)
     if record["passages"]:

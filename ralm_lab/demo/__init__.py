@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from indexing.building import build_index
+from indexing.index import Index
 from ralm.atlas import Atlas
 from ralm_lab.evaluation import ask, evaluate
 from ralm_lab.runs import Run
@@ -15,11 +16,18 @@ QUESTION = "What do mitochondria produce?"
 _PASSAGES = 3
 
 
-def run_demo(out: Path, model: str, nli: str, device: str, dtype: str, overwrite: bool) -> tuple[Record, Run]:
+def run_demo(out: Path, model: str, models: Models, overwrite: bool) -> tuple[Record, Run]:
+    index = build_demo_index(out, models, overwrite)
+    atlas = Atlas.load(model, index, passages=_PASSAGES, device=models.device, dtype=models.dtype)
+    return ask(atlas, QUESTION, models=models), evaluate_demo(out, model, models, overwrite)
+
+
+def build_demo_index(out: Path, models: Models, overwrite: bool) -> Index:
+    return build_index(CORPUS, out / "index", overwrite=overwrite, device=models.device, dtype=models.dtype)
+
+
+def evaluate_demo(out: Path, model: str, models: Models, overwrite: bool) -> Run:
     """Some of the questions have no answer in the corpus, so that there are mistakes for uncertainty to find."""
-    index = build_index(CORPUS, out / "index", overwrite=overwrite, device=device, dtype=dtype)
-    models = Models(nli, device=device, dtype=dtype)
-    record = ask(Atlas.load(model, index, passages=_PASSAGES, device=device, dtype=dtype), QUESTION, models=models)
-    return record, evaluate(
-        "qa", QUESTIONS, out / "run", index, model, passages=_PASSAGES, models=models, overwrite=overwrite
+    return evaluate(
+        "qa", QUESTIONS, out / "run", out / "index", model, passages=_PASSAGES, models=models, overwrite=overwrite
     )

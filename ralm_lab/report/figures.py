@@ -81,5 +81,12 @@ def quality_scatter(outcomes: Sequence[Outcome], method: str) -> Figure:
     return _figure([trace], "Uncertainty against factuality", "factuality", escape(method))
 
 
+def reliability_diagram(calibration: dict[str, Any]) -> Figure:
+    x, y = ([own[key] for own in calibration["reliability"]] for key in ("confidence", "accuracy"))
+    ideal = {"name": "perfect", "x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": "#9aa0a6", "dash": "dot"}}
+    measured = {"name": "measured", "x": x, "y": y, "mode": "lines+markers", "line": {"color": _COLOURS[0]}}
+    return _figure([ideal, measured], "Is the confidence a probability?", "confidence", "share right")
+
+
 def _thinned(values: np.ndarray) -> list[float]:
     return values[np.linspace(0, len(values) - 1, min(len(values), _POINTS_DRAWN)).astype(int)].round(5).tolist()

@@ -1,6 +1,5 @@
 """One self-contained HTML file for one run or several."""
 
-from collections.abc import Sequence
 from heapq import nsmallest
 from importlib.metadata import distribution
 from pathlib import Path
@@ -22,13 +21,9 @@ _MISTAKES_SHOWN = 10
 _CURVES_SHOWN = 4
 
 
-def write_report(runs: Sequence["Run"], out: Path) -> None:
-    names = (
-        [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else [str(run.path) for run in runs]
-    )
-    named = dict(zip(names, runs, strict=True))
+def write_report(named: dict[str, "Run"], out: Path) -> None:
     comparison = None
-    if len(runs) > 1:
+    if len(named) > 1:
         curves = {name: (run.outcomes, run.metrics["default_method"]) for name, run in named.items()}
         table = tables.comparison_table({name: run.metrics for name, run in named.items()})
         comparison = {"table": table, "figure": figures.risk_coverage_curves(curves)}
@@ -49,6 +44,8 @@ def _section(name: str, run: "Run") -> dict[str, Any]:
             first(run.outcomes, method),
             figures.risk_coverage_curves({own: (run.outcomes, own) for own in shown}),
         ]
+    if "calibration" in metrics:
+        charts.append(figures.reliability_diagram(metrics["calibration"]))
     listed = [
         tables.member_table(metrics),
         tables.method_table(metrics),

@@ -88,6 +88,14 @@ def headline_figures(metrics: dict[str, Any]) -> dict[str, str]:
         "pus": "Penalised uncertainty",
     }
     counts = {"words": "Words per answer", "facts": "Facts per answer"}
+    calibrated = {
+        "ece": "ECE",
+        "brier": "Brier score",
+        "answered": "Answered",
+        "error_when_answered": "Error among them",
+    }
+    names |= calibrated | {"set_coverage": "Answer sets that hold the truth", "set_size": "Mean set size"}
+    metrics = metrics | metrics.get("calibration", {})
     return {
         name: figure(metrics, key, 1 if key in counts else 3)
         for key, name in (names | counts).items()

@@ -3,7 +3,10 @@
 import numpy as np
 
 from ralm.settings import DEFAULT_PRIOR
+from uq.estimators.likelihood import SAMPLED_LOGPROBS
+from uq.estimators.meaning import Meanings
 from uq.estimators.registry import POSITIVE, UNIT, register
+from uq.estimators.semantic import group_logprobs, text_entropy
 from uq.records import Item, Unavailable, softmax
 
 _LIKELIHOODS = "the answer's likelihood under each passage"
@@ -28,6 +31,12 @@ def passage_likelihood(item: Item) -> float:
     """Minus the log of the answer's likelihood under each passage alone, weighted by retrieval score."""
     evidence = passage_evidence(item.passage_values("logprob", _LIKELIHOODS), _relevances_if_any(item))
     return max(0.0, -float(np.logaddexp.reduce(evidence)))
+
+
+@register("evidence", range=POSITIVE, needs=f"{SAMPLED_LOGPROBS}; {_LIKELIHOODS}", source="ralm")
+def combined_evidence(item: Item) -> float:
+    """text-entropy, plus minus the log-probability of the answer's text in any spelling, plus passage-likelihood."""
+    return text_entropy(item) - float(group_logprobs(item, Meanings(item).of)[0]) + passage_likelihood(item)
 
 
 @register("passage-disagreement", range=UNIT, needs=_LIKELIHOODS, source="ralm")

@@ -45,9 +45,13 @@ def number_of_sets(item: Item) -> Asking[float]:
 
 
 def cluster_logprobs(item: Item) -> Asking[np.ndarray]:
-    """The log of each cluster's total probability. A sequence that was drawn twice counts once."""
+    response_masses(item)  # Without log-probabilities, fail before paying for NLI.
+    return group_logprobs(item, (yield from clusters(item)))
+
+
+def group_logprobs(item: Item, found: np.ndarray) -> np.ndarray:
+    """The log of each group's total probability. A sequence that was drawn twice counts once."""
     logprobs = [response.logprob for response in item.pool]
-    found = yield from clusters(item)
     distinct: dict[object, tuple[int, float]] = {}
     for place, (response, cluster, logprob) in enumerate(zip(item.pool, found, logprobs, strict=True)):
         key = (response.text, len(response.logprobs)) if item.decoding == "sample" else place

@@ -158,6 +158,7 @@ class _Steps:
         self.encoded: Any = model.get_encoder()(self.prompts, attention_mask=self.mask)[0] if self.is_seq2seq else None
         self.accepted = inspect.signature(model.forward).parameters
         self.cache: Any = None
+        self.cache_name = "cache" if "cache" in self.accepted else "past_key_values"  # Renamed during version 5.
         self.rows = 1
 
     def start(self) -> Tensor:
@@ -184,8 +185,8 @@ class _Steps:
                 "logits_to_keep": 1,
             }
             inputs = {"input_ids": tokens} | {name: value for name, value in optional.items() if name in self.accepted}
-        output = self.model(**inputs, attention_mask=self.mask, past_key_values=self.cache, use_cache=True)
-        self.cache = getattr(output, "past_key_values", None)
+        output = self.model(**inputs, attention_mask=self.mask, use_cache=True, **{self.cache_name: self.cache})
+        self.cache = getattr(output, self.cache_name, None)
         if self.cache is None:
             raise UserError(f"{self.model.name_or_path} keeps no attention cache. Serve it, and use --base-url.")
         return output.logits[:, -1].float().unflatten(0, (-1, self.rows))

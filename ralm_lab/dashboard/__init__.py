@@ -1,0 +1,1 @@
+"""The dashboard. It draws what the public functions return, and computes nothing of its own."""

@@ -1,0 +1,1 @@
+"""From scores to probabilities of being right, and to decisions with a stated risk."""
