@@ -1,5 +1,6 @@
 """The `ralm` command. Each subcommand is a thin call of a public function, and imports it only when it runs."""
 
+import io
 import sys
 
 import typer
@@ -23,6 +24,8 @@ app.add_typer(models.app)
 
 def main() -> None:
     show_progress()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a character is no reason to lose a result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ralm")
     except UserError as error:

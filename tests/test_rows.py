@@ -11,6 +11,7 @@ import pytest
 from ralm import UserError
 from ralm.common.batching import map_by_length
 from ralm.common.files import Journal
+from ralm.common.row import Row
 from ralm.common.rows import read_rows
 from ralm.common.sources import find_sources
 
@@ -27,6 +28,7 @@ SAME = {
     "plain.csv": CSV,
     "excel.CSV": "\ufeffMy papers;\r\n;\r\nID ;Text\r\n" + '1;"Año, ""α""; x\u2028y"\r\n;\r\n2;None\r\n',
     "title is a column name.csv": "Text\n\n" + CSV,
+    "pandas.csv": CSV.replace("1,", "1.0,"),
     "header twice.csv": CSV.replace("2,", "id,text\n2,"),
     "plain.tsv": 'id\ttext\n1\tAño, "α"; x\u2028y\n2\tNone\n',
 }
@@ -57,6 +59,13 @@ def test_parquet_and_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", from_disk)
     assert read("owner/papers:small:test") == ROWS
     assert calls == [("owner/papers", "small", "test")]
+
+
+@pytest.mark.parametrize("cell", ['["a, b", "it\'s"]', "['a, b', \"it's\"]", "['a, b'\n \"it's\"]"])
+def test_lists_in_cells(cell):
+    assert Row({"samples": cell}, "", from_table=True).items("samples") == ["a, b", "it's"]
+    with pytest.raises(UserError, match="not a whole one"):
+        Row({"samples": cell[:-3]}, "", from_table=True).items("samples")
 
 
 def test_unquoted_tsv_keeps_its_quotes(tmp_path):

@@ -56,7 +56,7 @@ def test_fever(tmp_path):
 
 
 def test_classify_skips_headers_and_joins_spellings(tmp_path):
-    rows = [("a", "Art"), ("tokens", "category"), ("b", "law"), ("c", "art "), ("text", "label"), ("d", "Art")]
+    rows = [("a", "Art"), ("tokens", "category"), ("b", "law"), ("c", "art "), ("text", "label"), ("d", "Ａrt.")]
     examples = load(tmp_path, "classify", [{"text": text, "label": label} for text, label in rows])
     assert [example.gold[0] for example in examples] == ["Art", "law", "Art", "Art"]
     assert [option.name for option in examples[0].options] == ["Art", "law"]
@@ -68,6 +68,16 @@ def test_classify_skips_headers_and_joins_spellings(tmp_path):
 def test_fos(tmp_path, labels):
     [example] = load(tmp_path, "fos", [{"corpus_id": 5, "title": "t", "abstract": None} | labels])
     assert (example.gold, example.origin, len(example.options)) == (("Art", "Law"), ("5",), 23)
+
+
+def test_numbered_labels_take_names(tmp_path):
+    [example] = load_examples(
+        "classify", write_jsonl(tmp_path / "a.jsonl", [{"text": "t", "label": 1}]), ["bad", "good"]
+    )
+    assert (example.gold, [(own.name, own.spoken) for own in example.options]) == (
+        ("1",),
+        [("0", "bad"), ("1", "good")],
+    )
 
 
 def test_mag_from_s2orc_keeps_the_file_s_spelling(tmp_path):

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+import unicodedata
+from ast import literal_eval
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,11 +12,14 @@ from typing import Any
 
 from ralm.common.errors import UserError
 
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_WHOLE_NUMBER_WITH_POINT = re.compile(r"\s*([0-9]+)\.0\s*")
+
 
 @lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
     """`Doc ID`, `doc-id` and ` doc_id ` are one column."""
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().removesuffix(".").casefold())
 
 
 def as_text(value: Any) -> str:
@@ -38,7 +43,13 @@ class Row:
 
     @cached_property
     def _folded(self) -> dict[str, Any]:
-        return {fold_name(str(key)): value for key, value in reversed(self.data.items())}
+        folded = {fold_name(str(key)): value for key, value in reversed(self.data.items())}
+        if self.from_table:  # A spreadsheet or pandas writes the id 7 as 7.0.
+            numeric = (
+                (key, _WHOLE_NUMBER_WITH_POINT.fullmatch(cell)) for key, cell in folded.items() if key.endswith("id")
+            )
+            folded |= {key: match[1] for key, match in numeric if match}
+        return folded
 
     def __contains__(self, name: str) -> bool:
         return fold_name(name) in self._folded
@@ -96,13 +107,14 @@ class Row:
     def _found(self, names: tuple[str, ...]) -> str:
         return next(name for name in names if name in self)
 
-    @staticmethod
-    def _parse_list(cell: str) -> Any:
-        from ast import literal_eval
-
-        for parse in (json.loads, literal_eval):
-            try:
-                return parse(cell.strip())
-            except (ValueError, SyntaxError):
-                continue
+    def _parse_list(self, cell: str) -> Any:
+        """As JSON, Python or NumPy print a list. The last puts no commas between the items."""
+        with suppress(ValueError):
+            return json.loads(cell)
+        with suppress(ValueError, SyntaxError):
+            if re.fullmatch(rf"\[\s*(?:{_QUOTED}[\s,]*)*\]", cell.strip()):
+                return [literal_eval(item) for item in re.findall(_QUOTED, cell)]
+            return literal_eval(cell.strip())
+        if re.match(r"""\s*\[\s*["'{]""", cell):
+            raise self.error(f"the cell {cell[:40]!r} starts like a list, but is not a whole one")
         return cell

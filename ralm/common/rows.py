@@ -182,7 +182,7 @@ def _table_rows(path: Path, columns: Collection[str], on_broken: OnBroken) -> It
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UnreadableFile(f"the header has the column {repeated[0]!r} twice")
     for where, cells in table:
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if any(cell.strip() for cell in cells[len(header) :]) or len(cells) == 1 < len(header):
             problem = f"{len(cells)} cells under a header of {len(header)}. Quote cells that hold the separator"
             on_broken(UserError(f"{where}: {problem}."))
         elif [fold_name(cell) for cell in cells] != names:

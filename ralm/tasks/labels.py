@@ -37,10 +37,14 @@ BENCHMARKS = {
 
 
 def read_classify(sources: list[Source], labels: Sequence[str] = ()) -> Iterator[Example]:
-    """The label set is `labels`, or else all that the files use."""
+    """The label set is `labels`, or else all that the files use. Where they use numbers, `labels` names 0, 1, ..."""
     rows = [row for row in task_rows(sources, (*_TEXT, "title")) if not _is_stray_header(row)]
     labelled = [(row, _required_labels(row)) for row in rows]
     spelling = {fold_name(name): name for name in labels} or _usual_spellings(labelled)
+    used = {label for _, own in labelled for label in own}
+    if labels and used.isdisjoint(labels) and all(map(str.isdecimal, used)):
+        numbers = [str(number) for number in range(len(labels))]
+        return _examples("classify", labelled, dict(zip(numbers, numbers, strict=True)), labels)
     if not 2 <= len(spelling) <= _MAX_LABELS and rows:
         raise UserError(f"{sources[0]}: {len(spelling)} different labels; a task needs 2 to {_MAX_LABELS} (--labels).")
     return _examples("classify", labelled, dict(sorted(spelling.items())))
@@ -134,8 +138,10 @@ def _join(texts: Iterable[Row], label_rows: list[Row]) -> list[tuple[Row, Row]]:
     return [(papers[row.text(*_IDS)], row) for row in label_rows]
 
 
-def _examples(task: str, labelled: list[tuple[Row, list[str]]], spelling: dict[str, str]) -> Iterator[Example]:
-    options = tuple(Option(name, name) for name in spelling.values())
+def _examples(
+    task: str, labelled: list[tuple[Row, list[str]]], spelling: dict[str, str], spoken: Sequence[str] = ()
+) -> Iterator[Example]:
+    options = tuple(map(Option, spelling.values(), spoken or spelling.values()))
     for row, labels in labelled:
         if unknown := [label for label in labels if fold_name(label) not in spelling]:
             raise row.error(f"the label {unknown[0]!r} is none of: {', '.join(spelling.values())}")

@@ -94,7 +94,7 @@ def evaluate(
     prior: o.Prior = "model",
     methods: o.Methods = None,
     calibrator: o.CalibratorFile = None,
-    labels: Annotated[str | None, Option(help="For classify: all labels, with commas. By default the file's.")] = None,
+    labels: Annotated[str | None, Option(help="For classify: all labels, or the names of 0, 1, ...")] = None,
     debias: Annotated[bool, Option(help="Average multiple choice over every rotation of the options.")] = False,
     search_options: Annotated[bool, Option(help="Find options by beam search instead of scoring each.")] = False,
     allow_own_paper: Annotated[bool, Option(help="Let an example retrieve the paper that it came from.")] = False,

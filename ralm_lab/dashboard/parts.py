@@ -163,7 +163,7 @@ def sentence_cards(record: Record) -> Any:
 
 def _sentence(sentence: dict[str, Any]) -> Any:
     value = sentence.get("uncertainty")
-    evidence = next(iter(sentence.get("evidence", {}).values()), {})
+    evidence: dict[str, Any] = next(iter(sentence.get("evidence", {}).values()), {})
     sides = []
     for key, title, sign in (("supported_by", "Supported by", "✓"), ("contradicted_by", "Contradicted by", "✗")):
         if side := evidence.get(key):
