@@ -91,7 +91,13 @@ def evaluate(
         raise UserError("De-biasing is for multiple choice with each option scored exactly.")
     opened = open_index(index)
     has_passages = passages > 0 and (opened is not None or any(example.passages for example in examples))
-    holdings = Holdings(False, scores_each_option or chosen.kept > 1, True, has_passages, has_passages and not debias)
+    holdings = Holdings(
+        samples=scores_each_option or chosen.kept > 1,
+        logprobs=True,
+        passages=has_passages,
+        passage_likelihoods=has_passages and not debias,
+        is_closed=bool(examples[0].options),
+    )
     plan = Plan.choose(holdings, methods, calibrator)
     origin = _origin(describe_model(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
 

@@ -75,10 +75,10 @@ def verdict(metrics: dict[str, Any]) -> str:
         )
     if is_long:
         opening = f"The {metrics['n']:,} answers have a mean quality of {metrics['accuracy']:.2f}."
-        key, chance, sign, label = "pearson", 0.0, -1, "Pearson correlation with quality"
+        key, chance, sign, label = "pearson", 0.0, -1, "a correlation with quality"
     else:
         opening = f"{metrics['accuracy']:.1%} of {metrics['n']:,} answers are right."
-        key, chance, sign, label = "auroc", 0.5, 1, "AUROC"
+        key, chance, sign, label = "auroc", 0.5, 1, "an AUROC"
     interval = method.get("intervals", {}).get(key)
     if method[key] is None or not interval:
         return f"{opening} There are too few of both good and bad answers to judge {name}."
@@ -86,7 +86,7 @@ def verdict(metrics: dict[str, Any]) -> str:
     if low > 0:
         finding = "Worse answers get higher uncertainty"
     elif high < 0:
-        finding = "The score runs backwards: worse answers look more certain"
+        finding = "Worse answers look more certain, so the score runs backwards"
     else:
         finding = "This run cannot tell the score from chance"
-    return f"{opening} {finding} ({name}, {label} {figure(method, key, 2)})."
+    return f"{opening} {finding}: {name} has {label} of {figure(method, key, 2)}."

@@ -27,6 +27,7 @@ class Holdings:
     logprobs: bool = False
     passages: bool = False
     passage_likelihoods: bool = False
+    is_closed: bool = False
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> "Holdings":
@@ -37,6 +38,7 @@ class Holdings:
                 all(response.logprobs for response in [item.answer, *item.samples]),
                 bool(item.passages),
                 any(isinstance(own, dict) and "logprob" in own for own in item.record.get("passages") or []),
+                item.is_closed,
             )
             for item in items
         ]
@@ -54,7 +56,9 @@ class Holdings:
         if self.is_long and self.passages:
             return ["grounding", *own_likelihood]
         if self.samples and self.logprobs:
-            return [*["evidence"] * self.passage_likelihoods, "semantic-entropy", *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
+            leading = ["evidence", "semantic-entropy"] if self.passage_likelihoods else ["semantic-entropy"]
+            # Over a closed set the entropy is exact, and probability that the reader spends elsewhere is only noise.
+            return [*(leading[::-1] if self.is_closed else leading), *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
         if self.samples:
             return ["agreement", "lexsim"]
         return own_likelihood + retrieval or ["grounding" if self.passages else "agreement"]

@@ -22,7 +22,7 @@ def _figure(traces: list[dict[str, Any]], title: str, x: str, y: str, **layout: 
         "data": traces,
         "layout": {
             "title": {"text": title, "x": 0, "xref": "paper", "font": {"size": 15}},
-            "xaxis": axis | {"title": {"text": escape(x)}},
+            "xaxis": axis | {"title": {"text": escape(x), "standoff": 6}},
             "yaxis": axis | {"title": {"text": y}, "rangemode": "tozero"},
             "legend": {"orientation": "h", "y": -0.25},
             "margin": {"l": 55, "r": 15, "t": 40, "b": 50},
