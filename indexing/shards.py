@@ -1,5 +1,7 @@
 """One shard: a FAISS flat index, and an Arrow file with the same passages in the same order. Both are mapped."""
 
+import os
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -37,8 +39,7 @@ class Shard:
     @staticmethod
     def write(folder: Path, number: int, passages: Sequence[Passage], vectors: np.ndarray) -> dict[str, Any]:
         """Returns the shard's entry for the manifest."""
-        import faiss
-
+        faiss = _import_faiss()
         name = f"{number:05d}"
         files = vector_file, passage_file = _files(folder, name)
         flat = faiss.IndexFlatIP(vectors.shape[1])
@@ -56,8 +57,7 @@ class Shard:
 
     @cached_property
     def flat(self) -> Any:
-        import faiss
-
+        faiss = _import_faiss()
         try:
             return faiss.read_index(str(self.vector_file), faiss.IO_FLAG_MMAP_IFC)
         except RuntimeError as error:
@@ -73,6 +73,17 @@ class Shard:
     def passages(self, rows: Sequence[int]) -> list[Passage]:
         found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
         return [Passage(**row | {"fields": tuple(row["fields"])}) for row in found]
+
+
+def _import_faiss() -> Any:
+    # On macOS the wheels of torch and FAISS each bring an OpenMP, and abort together unless FAISS keeps to one thread.
+    if sys.platform == "darwin":
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+    import faiss
+
+    if sys.platform == "darwin":
+        faiss.omp_set_num_threads(1)
+    return faiss
 
 
 def _files(folder: Path, name: str) -> tuple[Path, Path]:

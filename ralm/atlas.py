@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ralm.common.devices import Placement
 from ralm.common.digests import derive_seed
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
+from ralm.common.pretrained import model_identity
 from ralm.model_folder import ModelSettings, describe_model, has_retriever
 from ralm.passages import Hit, SearchIndex
 from ralm.reader.decoding import Hypothesis, Observer, generate
@@ -85,8 +87,13 @@ class Atlas:
         return cls(network, Prompter.load(name, settings.templates), retriever, placement, passages, temperature, name)
 
     def describe(self) -> dict[str, Any]:
-        index = self.retriever.index if self.retriever else None
-        return describe_model(self.name, index, self.passages, "off" if self.prior is None else self.prior)
+        return describe_model(
+            self._identity, self.retriever.index if self.retriever else None, self.passages, self.prior
+        )
+
+    @cached_property
+    def _identity(self) -> str:
+        return model_identity(self.name)
 
     def answer(self, questions: Sequence[str | Example], decoding: Decoding | None = None) -> list[str]:
         """Only the answers. `uq.sample` also gives what uncertainty is computed from."""

@@ -46,11 +46,11 @@ def has_retriever(name: str) -> bool:
     return (Path(name) / "passage_encoder").is_dir()
 
 
-def describe_model(name: str, index: SearchIndex | None, passages: int, prior: float | str | None) -> dict[str, Any]:
-    """What decides a model's answers. It loads no weights."""
-    return {
-        "model": model_identity(name),
-        "index": None if index is None else index.identity,
-        "passages": passages,
-        "prior": ModelSettings.of(name).prior_given(prior),
-    }
+def describe_model(identity: str, index: SearchIndex | None, passages: int, prior: float | None) -> dict[str, Any]:
+    """What decides a model's answers."""
+    return {"model": identity, "index": None if index is None else index.identity, "passages": passages, "prior": prior}
+
+
+def describe_unloaded(name: str, index: SearchIndex | None, passages: int, prior: float | str | None) -> dict[str, Any]:
+    """What `Atlas.load(...).describe()` would give, without loading any weights."""
+    return describe_model(model_identity(name), index, passages, ModelSettings.of(name).prior_given(prior))

@@ -36,7 +36,7 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
         values = {name: offer["scores"][chosen_method] for name, offer in offers.items()}
         best = min(offers, key=lambda n: (bool(offers[n].get("refused")), math.inf if values[n] is None else values[n]))
         scores = {name: offers[best]["scores"][name] for name in shared_methods}
-        decided = {"method": chosen_method, "uncertainty": values[best], "chosen": best, "candidates": values}
+        decided = {"default_method": chosen_method, "uncertainty": values[best], "chosen": best, "candidates": values}
         return offers[best] | {"scores": scores} | decided
 
     records = list(map(choose, ids))

@@ -10,7 +10,7 @@ from ralm.common.digests import digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
 from ralm.common.progress import notice
-from ralm.model_folder import describe_model
+from ralm.model_folder import describe_unloaded
 from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, Decoding
 from ralm.tasks.example import Example
 from ralm.tasks.loading import load_examples
@@ -99,7 +99,7 @@ def evaluate(
         is_closed=bool(examples[0].options),
     )
     plan = Plan.choose(holdings, methods, calibrator)
-    origin = _origin(describe_model(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
+    origin = _origin(describe_unloaded(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
 
     def produce(done: int) -> Iterator[list[Record]]:
         from ralm.atlas import Atlas

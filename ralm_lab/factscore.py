@@ -107,7 +107,7 @@ class _Checker:
             "factscore_penalized": share * length_penalty(len(facts)) if facts and is_atomic else share,
             "quality": item.quality if has_own_quality else share,
             "scores": {"unsupported": doubt, "unsupported-share": 1 - share},
-            "method": "unsupported",
+            "default_method": "unsupported",
             "uncertainty": doubt,
         }
         if not checks:

@@ -155,6 +155,6 @@ class _Saved:
                 record.keys() >= {"id", "prompt", "answer", "samples", "generator"} for record in records
             ):
                 return records
-        except (ValueError, AttributeError):
+        except (UserError, AttributeError):
             pass
         raise UserError(f"{self.path} exists and was not written by ralm sample. Choose another file.")

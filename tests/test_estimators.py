@@ -202,7 +202,7 @@ def test_luq_align_of_identical_samples_is_zero_without_nli(aligner):
     [same, half] = uq.score(
         [{"answer": text, "samples": [text, other]} for other in (text, "I don't know.")], None, models
     )
-    assert (same["method"], same["uncertainty"]) == ("luq-align", pytest.approx(0, abs=1e-5))
+    assert (same["default_method"], same["uncertainty"]) == ("luq-align", pytest.approx(0, abs=1e-5))
     assert half["uncertainty"] == pytest.approx(1 - 0.5**0.7, abs=1e-5)
     assert not models.asked
 
@@ -220,8 +220,8 @@ def test_default_method():
         ({"answer": "x", "samples": ["x"]}, "agreement"),
         ({"answer": response("x", 0.5)}, "msp"),
     ]:
-        assert uq.score([record], None, table_models(same_city))[0]["method"] == default
-    assert uq.score([BEAMS], ["paper-npe", "npe"])[0]["method"] == "npe"
+        assert uq.score([record], None, table_models(same_city))[0]["default_method"] == default
+    assert uq.score([BEAMS], ["paper-npe", "npe"])[0]["default_method"] == "npe"
 
 
 def test_a_user_s_own_estimator(monkeypatch):

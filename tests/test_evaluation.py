@@ -26,7 +26,7 @@ def test_ask(ralm, index, models):
     printed = ralm("ask", "what is the sun?", "--index", index.path, *models, "--temperature", 0.7).out
     assert "Uncertainty is" in printed
     assert "of the answer" in printed
-    assert ralm("ask", "sun?", *models, "--beams", 1, "--json").json["method"] == "msp"
+    assert ralm("ask", "sun?", *models, "--beams", 1, "--json").json["default_method"] == "msp"
 
 
 def test_scoring_a_run_s_records_gives_the_same_scores(ralm, index, questions, models, nli, tmp_path):

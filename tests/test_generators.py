@@ -47,8 +47,10 @@ def test_logprobs_of_given_text_and_typed_control_tokens(chat_model):
     spelled = [tokenizer.encode(character)[0] for character in "a<end>"]
     prompt, answer = [1, *spelled, 0, 2], tokenizer.encode("gas<end>")
     loss = model(torch.tensor([prompt + answer]), labels=torch.tensor([[-100] * len(prompt) + answer])).loss
-    found = uq.LocalGenerator(chat_model, dtype="fp32").logprobs("a<end>", "gas")
-    assert sum(found["logprobs"]) == pytest.approx(-loss.item() * len(answer), abs=1e-4)
+    models = uq.Models(generator=uq.LocalGenerator(chat_model, dtype="fp32"))
+    [record] = uq.score([{"prompt": "a<end>", "answer": "gas", "method": "mine", "confidence": 3}], ["msp"], models)
+    assert record["uncertainty"] == pytest.approx(loss.item() * len(answer), abs=1e-4)
+    assert (record["method"], record["confidence"]) == ("mine", 3)
 
 
 def test_sample_tops_up_and_never_drops(ralm, chat_model, tmp_path):

@@ -91,6 +91,16 @@ def test_a_killed_build_resumes(encoder, tmp_path, small_shards, monkeypatch, su
     assert resumed.manifest == whole.manifest
 
 
+def test_a_killed_overwrite_resumes_and_a_finished_one_starts_again(tmp_path):
+    with OutputFolder(tmp_path, INDEX_FORMAT, {}, overwrite=True) as folder:
+        folder.begin(step=3)
+    with OutputFolder(tmp_path, INDEX_FORMAT, {}, overwrite=True) as folder:
+        assert folder.manifest["step"] == 3
+        folder.commit(complete=True)
+    with OutputFolder(tmp_path, INDEX_FORMAT, {}, overwrite=True) as folder:
+        assert not folder.manifest
+
+
 def test_add_keeps_readers_working_and_adds_nothing_twice(index, tmp_path):
     path = shutil.copytree(index.path, tmp_path / "index")
     before = Index.open(path)

@@ -46,13 +46,15 @@ def test_one_class_has_no_auroc():
 
 
 def test_accuracy_interval_is_near_the_normal_one():
-    records = [{"answer": "x", "scores": {"msp": 0}, "method": "msp", "quality": float(n < 700)} for n in range(1000)]
+    records = [
+        {"answer": "x", "scores": {"msp": 0}, "default_method": "msp", "quality": float(n < 700)} for n in range(1000)
+    ]
     assert uq.summarize(records)["intervals"]["accuracy"] == pytest.approx([0.6716, 0.7284], abs=0.005)
 
 
 def test_label_f1_equals_scikit_learn():
     given, gold = "aabbcca", "abbbcaa"
-    shared = {"scores": {"msp": 0}, "method": "msp", "decoding": "options"}
+    shared = {"scores": {"msp": 0}, "default_method": "msp", "decoding": "options"}
     summary = uq.summarize([{"answer": a, "gold": [g]} | shared for a, g in zip(given, gold, strict=True)])
     assert summary["f1"] == pytest.approx(f1_score(list(gold), list(given), average="macro"))
     assert summary["weighted_f1"] == pytest.approx(f1_score(list(gold), list(given), average="weighted"))

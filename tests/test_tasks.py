@@ -5,7 +5,7 @@ import pytest
 from helpers import write_jsonl
 
 from ralm import UserError, load_examples
-from ralm.tasks.grading import exact_match, token_f1
+from ralm.tasks.grading import exact_match, mentions, token_f1
 
 
 def load(tmp_path, task, rows):
@@ -15,6 +15,7 @@ def load(tmp_path, task, rows):
 def test_grading():
     assert exact_match("The  Sun!", ["moon", "sun"]) == 1
     assert exact_match("the", ["a"]) == exact_match("", ["A"]) == 0
+    assert (mentions("It is Paris, France.", ["paris"]), mentions("A comparison.", ["Paris", "?"])) == (1, 0)
     assert token_f1("red blood cell", ["blood cells", "a white blood cell"]) == pytest.approx(2 / 3)
 
 

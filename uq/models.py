@@ -29,6 +29,10 @@ class Models:
     dtype: str = "auto"
 
     def describe(self) -> dict[str, Any]:
+        return dict(self._description)
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
         return {
             "nli": model_identity(self.nli),
             "nli_labels": self.nli_labels,

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from ralm.common.batching import chunks, regroup
-from ralm.tasks.grading import grade
+from ralm.tasks.grading import grade, mentions
 from uq.calibration.calibrator import DECISIONS
 from uq.defaults import Holdings, Plan
 from uq.estimators import methods as known_methods
 from uq.estimators.registry import Asking, BySentence
 from uq.models import Models
-from uq.records import Item, Record, Unavailable
+from uq.records import Item, Record, Unavailable, text_of
 from uq.refusals import is_refusal
 
 _RECORDS_AT_ONCE = 64
-_DERIVED = ("scores", "reasons", "uncertainty", "method", "clusters", "refused")
+_DERIVED = ("scores", "reasons", "uncertainty", "default_method", "clusters", "refused")
 
 
 def score(
@@ -33,9 +33,9 @@ def score(
 
 
 def score_by_plan(records: Sequence[Record], plan: Plan, models: Models) -> list[Record]:
-    items = [
-        Item({key: value for key, value in record.items() if key not in _stale(record)}, models) for record in records
-    ]
+    items = [Item(_unscored(record), models) for record in records]
+    if models.generator and any(known_methods()[name].needs_logprobs for name in plan.methods):
+        items = [Item(_with_logprobs(item), models) for item in items]
     for item in items:
         if plan.is_long and is_refusal(item.answer):
             item.record["refused"] = True
@@ -45,9 +45,23 @@ def score_by_plan(records: Sequence[Record], plan: Plan, models: Models) -> list
     return [plan.calibrator.apply(item.record) if plan.calibrator else item.record for item in items]
 
 
-def _stale(record: Record) -> tuple[str, ...]:
-    """What an earlier scoring left. In a record that we never scored, a `confidence` is the user's own."""
-    return _DERIVED + (DECISIONS if "abstain" in record and "scores" in record else ())
+def _unscored(record: Record) -> Record:
+    """A copy without what an earlier scoring left. In a record that we never scored, those keys are the user's own."""
+    stale = _DERIVED + DECISIONS * ("abstain" in record) if "default_method" in record else ()
+    return {key: value for key, value in record.items() if key not in stale}
+
+
+def _with_logprobs(item: Item) -> Record:
+    """Texts that came without log-probabilities get those of the generator, if it can give them."""
+    generator = item.models.generator
+    assert generator is not None
+
+    def filled(given: Any) -> Any:
+        own = given if isinstance(given, dict) else {"text": text_of(given)}
+        return given if own.get("logprobs") else own | generator.logprobs(item.prompt, text_of(given))
+
+    samples = {"samples": list(map(filled, item.record["samples"]))} if item.samples else {}
+    return item.record | {"answer": filled(item.record["answer"])} | samples
 
 
 def run_together(tasks: Sequence[Asking[Any]], models: Models) -> list[Any]:
@@ -94,11 +108,13 @@ def _write(item: Item, results: dict[str, Any], plan: Plan) -> None:
                 round(float(value if abs(np.clip(value, low, high) - value) > 1e-6 else np.clip(value, low, high)), 12)
                 + 0.0
             )
-    record |= {"scores": scores, "method": plan.default, "uncertainty": scores[plan.default]}
+    record |= {"scores": scores, "default_method": plan.default, "uncertainty": scores[plan.default]}
     if reasons:
         record["reasons"] = reasons
     if item.quality is not None:
         record["quality"] = item.quality
+    elif item.gold and plan.is_long:
+        record["quality"] = mentions(item.answer.text, item.gold)
     elif item.gold:
         record["quality"] = grade(item.answer.text.strip(), item.gold, item.is_closed)
     by_sentence = {name: result for name, result in results.items() if isinstance(result, BySentence)}

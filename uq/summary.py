@@ -60,7 +60,7 @@ class Outcome:
             str(record.get("prompt") or record.get("topic") or record.get("id") or "")[:_PREVIEW_CHARACTERS],
             text[:_PREVIEW_CHARACTERS],
             record["scores"],
-            record["method"],
+            record["default_method"],
             record.get("quality"),
             group="" if record.get("group") is None else str(record["group"]),
             category="" if record.get("category") is None else str(record["category"]),

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ralm.common.errors import UserError
+
 PARTIAL = ".partial"
 
 StrPath = str | os.PathLike[str]
@@ -56,7 +58,11 @@ class Journal:
         self._mended = False
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(json.loads, self._whole_lines())
+        for number, line in enumerate(self._whole_lines(), 1):
+            try:
+                yield json.loads(line)
+            except ValueError:
+                raise UserError(f"{self.path}, line {number} is damaged: it is not the JSON that ralm wrote.") from None
 
     def __len__(self) -> int:
         return sum(1 for _ in self._whole_lines())

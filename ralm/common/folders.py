@@ -77,7 +77,7 @@ class OutputFolder:
         except Timeout:
             raise UserError(f"Another ralm command is writing to {self.path}. Wait for it to end.") from None
         try:
-            if self.kind.is_at(self.path) and not self._overwrite:
+            if self.kind.is_at(self.path) and (not self._overwrite or self._is_stopped_overwrite()):
                 self.manifest = self.kind.read(self.path)
                 self._refuse_other_settings()
         except BaseException:
@@ -102,11 +102,16 @@ class OutputFolder:
             for pattern in self.kind.contents:
                 for entry in [*self.path.glob(pattern), *self.path.glob(pattern + PARTIAL)]:
                     remove(entry)
-        self.commit(settings=self._settings, complete=False, **state)
+        self.commit(settings=self._settings, complete=False, overwrites=self._overwrite, **state)
 
     def commit(self, **state: Any) -> None:
         self.manifest.update(state)
         self.kind.write(self.path, self.manifest)
+
+    def _is_stopped_overwrite(self) -> bool:
+        """The same command with --overwrite was killed, so its repeat resumes it."""
+        old = json.loads((self.path / MANIFEST_NAME).read_bytes())
+        return bool(old.get("overwrites")) and not old.get("complete") and old.get("settings") == self._settings
 
     def _refuse_foreign(self) -> None:
         if not self.path.exists() or self.kind.is_at(self.path):

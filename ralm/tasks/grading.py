@@ -31,6 +31,12 @@ def exact_match(answer: str, gold: Sequence[str]) -> float:
     return float(normalize_answer(answer) in map(normalize_answer, gold))
 
 
+def mentions(answer: str, gold: Sequence[str]) -> float:
+    """For long answers, which never equal a gold one: whether one stands in it, as whole words."""
+    said = f" {' '.join(words(answer))} "
+    return float(any(words(text) and f" {' '.join(words(text))} " in said for text in gold))
+
+
 def token_f1(answer: str, gold: Sequence[str]) -> float:
     given = Counter(normalize_answer(answer).split())
     wanted = [Counter(normalize_answer(text).split()) for text in gold]

@@ -15,7 +15,7 @@ from ralm_lab.commands.printing import print_run, print_values, say
 app = Typer()
 
 Records = Annotated[list[str], Argument(help="Records as JSON lines, CSV or Parquet; WikiBio and FActScore files too.")]
-Helper = Annotated[str | None, Option(help="A generator for atomic facts and true-or-false questions.")]
+Helper = Annotated[str | None, Option(help="A generator for atomic facts, verdicts and missing log-probabilities.")]
 FileOut = Annotated[Path, Option(help="The JSON lines file to write.")]
 
 

@@ -61,8 +61,8 @@ def print_answer(record: dict[str, Any]) -> None:
 
     say(f"Answer: {record['answer']['text']}")
     value = record["uncertainty"]
-    number = f"{value:.2f}" if value is not None else record["reasons"][record["method"]]
-    say(f"Uncertainty is {uncertainty_in_words(record)} ({record['method']} {number}).")
+    number = f"{value:.2f}" if value is not None else record["reasons"][record["default_method"]]
+    say(f"Uncertainty is {uncertainty_in_words(record)} ({record['default_method']} {number}).")
     if "abstain" in record:
         say(confidence_in_words(record))
     if record["samples"]:

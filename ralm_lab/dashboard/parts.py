@@ -52,7 +52,7 @@ def table(own: Table) -> Any:
 
 def record_cards(record: Record, index: Index | None, method: str | None = None) -> Any:
     """A short answer with all that is known about it."""
-    item, method = Item(record), method or record["method"]
+    item, method = Item(record), method or record["default_method"]
     gold = [html.P(f"Expected: {' / '.join(item.gold)}", className="muted")] if item.gold else []
     options = record["options"].items() if isinstance(record.get("options"), dict) else ()
     asked = [
@@ -154,10 +154,12 @@ def sentence_cards(record: Record) -> Any:
         reason = (
             "The answer is a refusal."
             if record.get("refused")
-            else f"{record['method']} {record['reasons'][record['method']]}."
+            else f"{record['default_method']} {record['reasons'][record['default_method']]}."
         )
         return card("Answer", html.P(Item(record).answer.text), problem(reason))
-    headline = html.P([html.B(f"{value:.2f}"), f" by {record['method']}. Choose a sentence to see what it rests on."])
+    headline = html.P(
+        [html.B(f"{value:.2f}"), f" by {record['default_method']}. Choose a sentence to see what it rests on."]
+    )
     return card("Uncertainty by sentence", headline, *map(_sentence, sentences))
 
 

@@ -11,7 +11,7 @@ from indexing.index import Index
 from ralm.common.digests import digest
 from ralm.common.errors import UserError
 from ralm.common.progress import notice
-from ralm.model_folder import describe_model
+from ralm.model_folder import describe_unloaded
 from ralm.settings import Decoding
 from ralm_lab.evaluation import ask, open_index
 from ralm_lab.runs import Run, name_runs
@@ -64,9 +64,14 @@ class Workbench:
             index, question = demo.build_demo_index(folder, models, False).path, demo.QUESTION
             runs = [demo.evaluate_demo(folder, model, models, False).path]
         named, opened = name_runs(list(map(Run.open, runs))), open_index(index)
+        for run in named.values():
+            _ = run.outcomes  # Read now, so that a damaged run is named here and no tab waits for it.
         if calibrator:  # Decoding is chosen in the browser, and is checked with each question.
             calibrator.check(
-                calibrator.binding | describe_model(model, opened, passages, prior) | models.describe() | {"task": "qa"}
+                calibrator.binding
+                | describe_unloaded(model, opened, passages, prior)
+                | models.describe()
+                | {"task": "qa"}
             )
         return cls(named, opened, model, passages, prior, models, calibrator, question)
 

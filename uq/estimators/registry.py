@@ -40,6 +40,10 @@ class Estimator:
     cost: str
     source: str
 
+    @property
+    def needs_logprobs(self) -> bool:
+        return "log-probabilities" in self.needs or "entropies" in self.needs
+
     def describe(self) -> dict[str, Any]:
         return {
             "name": self.name,

@@ -38,6 +38,10 @@ class Generator(ABC):
     def draw(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[Draw]:
         """Responses as they become ready, in any order, until each request has `decoding.kept` or can get no more."""
 
+    def logprobs(self, prompt: str, text: str) -> dict[str, Any]:
+        """`text` as a response to `prompt`, with its tokens' log-probabilities if this generator can give them."""
+        return {"text": text}
+
     def greedy(self, prompts: Sequence[str], max_new_tokens: int) -> list[dict[str, Any]]:
         distinct = list(dict.fromkeys(prompts))
         requests = [Request(Example(prompt)) for prompt in distinct]

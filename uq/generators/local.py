@@ -71,7 +71,7 @@ class LocalGenerator(Generator):
 
     @torch.no_grad()
     def logprobs(self, prompt: str, text: str) -> dict[str, Any]:
-        """`text` as a response to `prompt`, with the log-probabilities that this model gives it and its end."""
+        """The end token counts, as it does in a sampled response."""
         follows_a_word = not (
             self.tokenizer.chat_template or self.model.config.is_encoder_decoder or prompt[-1:].isspace()
         )
@@ -123,6 +123,7 @@ class LocalGenerator(Generator):
 
     def _prompt_tokens(self, prompt: str, new_tokens: int) -> list[int]:
         tokens = self._chat_tokens(prompt) if self.tokenizer.chat_template else self._text_only.encode(prompt).ids
+        tokens = tokens or [self.tokenizer.bos_token_id or self._ends[0]]
         window = getattr(self.model.config, "max_position_embeddings", None)
         needed = max(len(tokens), new_tokens) if self.model.config.is_encoder_decoder else len(tokens) + new_tokens
         if window and needed > window:
