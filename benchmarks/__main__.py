@@ -33,4 +33,4 @@ if options.json:
     print(json.dumps(results))
 else:
     for name, value in results.items():
-        print(f"{name:<36}{value:.4g}" if isinstance(value, float) else f"{name:<36}{value}")
+        print(f"{name:<40}{value:.4g}" if isinstance(value, float) else f"{name:<40}{value}")

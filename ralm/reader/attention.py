@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
 from ralm.common.packing import Packing
+from ralm.reader.kernels import Projection
 from ralm.reader.memory import Memory, Past
 
 
@@ -16,10 +17,10 @@ class Attention(nn.Module):
         super().__init__()
         self.layer, self.heads, self.size = layer, config.num_heads, config.d_kv
         inner = self.heads * self.size
-        self.q = nn.Linear(config.d_model, inner, bias=False)
-        self.k = nn.Linear(config.d_model, inner, bias=False)
-        self.v = nn.Linear(config.d_model, inner, bias=False)
-        self.o = nn.Linear(inner, config.d_model, bias=False)
+        self.q = Projection(config.d_model, inner)
+        self.k = Projection(config.d_model, inner)
+        self.v = Projection(config.d_model, inner)
+        self.o = Projection(inner, config.d_model)
         self.dropout = nn.Dropout(config.dropout_rate)
 
     @property

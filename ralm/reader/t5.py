@@ -18,12 +18,13 @@ from ralm.common.errors import UserError
 from ralm.common.packing import Packing
 from ralm.common.pretrained import loading
 from ralm.reader.attention import CrossAttention, DecoderAttention, EncoderAttention, PositionBias
+from ralm.reader.kernels import Projection, tanh_gelu
 from ralm.reader.memory import Memory, Past
 
 _ACTIVATIONS: dict[str, Any] = {
     "relu": relu,
     "gelu": gelu,
-    "gelu_new": lambda states: gelu(states, approximate="tanh"),
+    "gelu_new": tanh_gelu,
     "silu": silu,
 }
 
@@ -42,19 +43,18 @@ class FeedForward(nn.Module):
         super().__init__()
         self.activation, self.is_gated = _ACTIVATIONS[config.dense_act_fn], config.is_gated_act
         if self.is_gated:
-            self.wi_0 = nn.Linear(config.d_model, config.d_ff, bias=False)
-            self.wi_1 = nn.Linear(config.d_model, config.d_ff, bias=False)
+            self.wi_0 = Projection(config.d_model, config.d_ff)
+            self.wi_1 = Projection(config.d_model, config.d_ff)
         else:
-            self.wi = nn.Linear(config.d_model, config.d_ff, bias=False)
-        self.wo = nn.Linear(config.d_ff, config.d_model, bias=False)
+            self.wi = Projection(config.d_model, config.d_ff)
+        self.wo = Projection(config.d_ff, config.d_model)
         self.dropout = nn.Dropout(config.dropout_rate)
 
     def forward(self, states: Tensor) -> Tensor:
-        inner = (
-            self.activation(self.wi_0(states)) * self.wi_1(states)
-            if self.is_gated
-            else self.activation(self.wi(states))
-        )
+        inner = self.activation(self.wi_0(states) if self.is_gated else self.wi(states))
+        if self.is_gated:
+            gate = self.wi_1(states)
+            inner = inner * gate if torch.is_grad_enabled() else inner.mul_(gate)
         return self.wo(self.dropout(inner))
 
 
@@ -121,7 +121,7 @@ class FusionT5(nn.Module):
             self.shared = nn.Embedding(config.vocab_size, config.d_model)
             self.encoder = Stack(config, is_decoder=False)
             self.decoder = Stack(config, is_decoder=True)
-            self.lm_head = nn.Linear(config.d_model, config.vocab_size, bias=False)
+            self.lm_head = Projection(config.d_model, config.vocab_size)
         self.load_state_dict({name: weights[name] for name in self.state_dict()}, assign=True)
         if torch.equal(self.shared.weight, self.lm_head.weight):
             self.lm_head.weight = self.shared.weight
