@@ -135,7 +135,7 @@ def test_retrieval_estimators():
         "retrieval-score": -0.5 - 0.05 * log(3),
         "retrieval-margin": -0.05 * log(3),
     }
-    expected["evidence"] = entropy(0.5, 0.25, 0.25) - log(0.4) + expected["passage-likelihood"]
+    expected["combined"] = entropy(0.5, 0.25, 0.25) - log(0.4) + expected["passage-likelihood"]
     assert scores(BEAMS | {"passages": passages}, list(expected)) == pytest.approx(expected)
 
 

@@ -56,7 +56,7 @@ class Holdings:
         if self.is_long and self.passages:
             return ["grounding", *own_likelihood]
         if self.samples and self.logprobs:
-            leading = ["evidence", "semantic-entropy"] if self.passage_likelihoods else ["semantic-entropy"]
+            leading = ["combined", "semantic-entropy"] if self.passage_likelihoods else ["semantic-entropy"]
             # Over a closed set the entropy is exact, and probability that the reader spends elsewhere is only noise.
             return [*(leading[::-1] if self.is_closed else leading), *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
         if self.samples:

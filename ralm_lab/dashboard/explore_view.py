@@ -12,7 +12,7 @@ from ralm_lab.report import figures, tables
 from ralm_lab.selection import Selection, at_coverage
 from ralm_lab.wording import verdict
 
-_PAGE = 15
+_PAGE = 10
 _VERDICTS = {"All": None, "Right": True, "Wrong": False}
 _FILTERS = (("run", "value"), ("method", "value"), ("domains", "value"), ("outcome", "value"))
 _GRAPH = {"displayModeBar": False, "responsive": True}
@@ -52,13 +52,13 @@ def layout(bench: Workbench) -> list[Any]:
             parts.field("Share of questions to answer, the surest first", slider),
             html.P(id="at-threshold", role="status"),
         ),
-        html.Div(id="opened", **{"aria-live": "polite"}),
         parts.card(
             "Records, the most certain first",
             html.P(id="count"),
             html.Div(id="records"),
             html.Div(pager, className="row"),
         ),
+        html.Div(id="opened", **{"aria-live": "polite"}),
         html.Div(id="whole-run"),
         dcc.Download(id="download"),
     ]

@@ -42,7 +42,7 @@ def right_against_wrong(outcomes: Sequence[Outcome], method: str) -> Figure:
             "name": f"{name} ({chosen.sum():,})",
             "x": ((edges[:-1] + edges[1:]) / 2).tolist(),
             "y": (np.histogram(uncertainty[chosen], edges)[0] / max(1, chosen.sum())).tolist(),
-            "marker": {"color": colour, "pattern": {"shape": pattern}},
+            "marker": {"color": colour, "pattern": {"shape": pattern, "fillmode": "overlay", "fgcolor": "white"}},
         }
         for name, chosen, colour, pattern in (
             ("right", quality >= 0.5, _COLOURS[0], ""),

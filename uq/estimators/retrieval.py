@@ -33,8 +33,8 @@ def passage_likelihood(item: Item) -> float:
     return max(0.0, -float(np.logaddexp.reduce(evidence)))
 
 
-@register("evidence", range=POSITIVE, needs=f"{SAMPLED_LOGPROBS}; {_LIKELIHOODS}", source="ralm")
-def combined_evidence(item: Item) -> float:
+@register("combined", range=POSITIVE, needs=f"{SAMPLED_LOGPROBS}; {_LIKELIHOODS}", source="ralm")
+def combined(item: Item) -> float:
     """text-entropy, plus minus the log-probability of the answer's text in any spelling, plus passage-likelihood."""
     return text_entropy(item) - float(group_logprobs(item, Meanings(item).of)[0]) + passage_likelihood(item)
 
