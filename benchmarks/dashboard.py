@@ -36,8 +36,7 @@ with sync_playwright() as playwright:
                 " && document.querySelector('#count').innerText != old",
                 arg=count,
             )
-            print(
-                f"{count} Start {serving - started:.2f}, open {opened - serving:.2f}, filter {perf_counter() - clicked:.2f}"
-            )
+            filtered = perf_counter()
+            print(f"{count} start {serving - started:.2f} open {opened - serving:.2f} filter {filtered - clicked:.2f}")
         finally:
             server.terminate()

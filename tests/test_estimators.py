@@ -53,7 +53,7 @@ def test_beams_are_weighted_by_their_probability():
         "discrete-semantic-entropy": entropy(2 / 3, 1 / 3),
         "cluster-probability": -log(0.6),
         "num-sets": 2,
-        "agreement": 0.5,
+        "agreement": 1 - 0.25 / 2,
         "cocoa": -log(0.4) * (1 - (0.05 + 0.9) / 2),
         "paper-se": -(log(0.6) + log(0.2)) / 2,
         "paper-pe": (entropy(0.8, 0.5) + entropy(0.2) + entropy(0.5, 0.5, 0.8)) / 3,

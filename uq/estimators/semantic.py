@@ -10,6 +10,8 @@ from uq.records import Item, softmax
 
 CLUSTERING = "NLI: up to n² short pairs"
 AGAINST_ANSWER = "NLI: up to 2n short pairs"
+# NLI also matches near misses, such as a garbled name with the right one, so its match counts less than an equal text.
+_PARAPHRASE_CREDIT = 0.25
 
 
 def response_masses(item: Item) -> np.ndarray:
@@ -76,10 +78,12 @@ def paper_semantic_entropy(item: Item) -> Asking[float]:
 
 @register("agreement", range=UNIT, needs="samples", cost=AGAINST_ANSWER, source="ralm")
 def agreement(item: Item) -> Asking[float]:
-    """One minus the share of samples that match the answer, by text or by entailment both ways."""
+    """One minus the share of samples that match the answer: fully by text, in part by entailment both ways."""
     meanings = Meanings(item)
-    matching = [0, *(yield from meanings.equivalent(0, list(range(1, len(meanings)))))]
-    return 1 - float(np.isin(meanings.of[1:], matching).mean())
+    credit = np.zeros(len(meanings))
+    credit[0] = 1
+    credit[(yield from meanings.equivalent(0, list(range(1, len(meanings)))))] = _PARAPHRASE_CREDIT
+    return 1 - float(credit[meanings.of[1:]].mean())
 
 
 @register(
