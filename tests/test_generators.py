@@ -100,7 +100,11 @@ def server(monkeypatch):
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")
             self.end_headers()
-            self.wfile.write(json.dumps({"error": {"message": reply[1]}} if is_error else {"choices": reply}).encode())
+            self.wfile.write(
+                json.dumps(
+                    {"error": {"message": reply[1]}} if is_error else {"choices": reply, "model": self.server.model}
+                ).encode()
+            )
 
         def log_message(self, *_):
             pass
@@ -109,6 +113,7 @@ def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.model = "m"
         running.requests, running.url = [], f"http://127.0.0.1:{running.server_port}/v1"
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
@@ -134,6 +139,13 @@ def test_refused_parameters_are_dropped_but_never_the_temperature(server):
     assert uq.sample(uq.ApiGenerator("m", server.url), "p", n=0, temperature=1)[0]["answer"]["text"] == "fine"
     with pytest.raises(Exception, match="temperature must be 1"):
         uq.sample(uq.ApiGenerator("m", server.url), "p", n=0)
+
+
+def test_transformers_serve_is_told_to_sample(server):
+    server.model = "m@main"
+    server.reply = lambda body: [choice(str(body["seed"]) if "generation_config" in body else "greedy")]
+    [record] = uq.sample(uq.ApiGenerator("m", server.url), "p", n=2)
+    assert len({own["text"] for own in [record["answer"], *record["samples"]]} - {"greedy"}) == 3
 
 
 def test_odd_replies(server):

@@ -43,6 +43,7 @@ class ApiGenerator(Generator):
             raise UserError(f"concurrency must be at least 1, not {concurrency}.")
         self.model, self.base_url, self.concurrency = model, base_url.rstrip("/"), concurrency
         self._refused: set[str] = set()
+        self._must_be_told_to_sample = False
         self._lock = Lock()
 
     def describe(self) -> dict[str, Any]:
@@ -119,6 +120,8 @@ class ApiGenerator(Generator):
                 settings["top_p"] = decoding.top_p
             if "max_tokens" in refused:
                 settings["max_completion_tokens"] = decoding.max_new_tokens
+            if self._must_be_told_to_sample and decoding.is_sampling:
+                settings["extra_body"] = {"generation_config": '{"do_sample": true, "top_k": 0}'}
             try:
                 reply = self._client.chat.completions.create(
                     model=self.model, messages=[{"role": "user", "content": prompt}], **sent, **settings
@@ -131,7 +134,12 @@ class ApiGenerator(Generator):
             else:
                 if not getattr(reply, "choices", None):
                     raise self._failure("sent a reply without choices")
-                return reply.choices[:count]
+                # `transformers serve`, known by its model@revision, is greedy at any temperature unless the model's
+                # own config samples. Equal samples would make every answer look certain, so that reply is dropped.
+                is_transformers = str(getattr(reply, "model", "")).startswith(f"{self.model}@")
+                if not (is_transformers and decoding.is_sampling and "extra_body" not in settings):
+                    return reply.choices[:count]
+                self._must_be_told_to_sample = True
 
     def _adapt(self, complaint: str, sent: dict[str, Any], settings: dict[str, Any], decoding: Decoding) -> bool:
         """Drops the parameter that the server complains of, if the samples stay what was asked for without it."""
