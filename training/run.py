@@ -1,5 +1,7 @@
 """Starts a training run: checks its inputs, sets accelerate up, and runs its stages in turn."""
 
+import atexit
+import gc
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -67,6 +69,7 @@ def train(
             start = first.path / "model"
             index = Index.open(first.path / "index") if recipes[0].retriever_mode == "full" else index
         last.run(recipes[-1], data[-1], index, start)
+    accelerator.wait_for_everyone()
     return last.summary() if accelerator.is_main_process else {}
 
 
@@ -90,7 +93,15 @@ def _accelerator(recipe: Recipe, placement: Placement, out: Path) -> Any:
     )
     if not accelerator.is_main_process:
         show_progress(False)
+    atexit.register(_leave_process_group)
     return accelerator
+
+
+def _leave_process_group() -> None:
+    """Its threads abort the process if they are still running when the interpreter shuts down."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        gc.collect()  # The wrapped model holds on to the group.
+        torch.distributed.destroy_process_group()
 
 
 def fsdp_plugin() -> Any:
