@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from indexing.index import INDEX_FORMAT, Index
-from indexing.writing import begin_index, commit_shard
+from indexing.writing import begin_index, commit_shard, type_setting
 from ralm.common.digests import digest, file_digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
@@ -19,16 +19,17 @@ from ralm.encoder import TextEncoder, reproduces
 from ralm.passages import Passage
 
 
-def import_index(path: StrPath, out: StrPath, model: str | None = None, overwrite: bool = False) -> Index:
+def import_index(
+    path: StrPath, out: StrPath, model: str | None = None, overwrite: bool = False, index_type: str = "flat"
+) -> Index:
     """Nothing in these files names their encoder, so a model is accepted if it reproduces some of their vectors.
 
     That happens here if `model` is given, and otherwise each time that the index is used.
     """
     pairs = _shard_files(Path(path))
     sources = digest([file_digest(file) for pair in pairs for file in pair])
-    with OutputFolder(
-        out, INDEX_FORMAT, {"sources": sources, "encoder": model and model_identity(model)}, overwrite
-    ) as folder:
+    settings = {"sources": sources, "encoder": model and model_identity(model)} | type_setting(index_type)
+    with OutputFolder(out, INDEX_FORMAT, settings, overwrite) as folder:
         done = folder.manifest.get("imported", 0)
         encoder = TextEncoder.load(model) if model and not folder.complete else None
         with progress("Shards", len(pairs), done) as advance:
@@ -39,7 +40,7 @@ def import_index(path: StrPath, out: StrPath, model: str | None = None, overwrit
                         raise UserError(
                             f"{model} did not make the vectors in {pair[0]}. Each ATLAS model has its own index."
                         )
-                    begin_index(folder, encoder, vectors.shape[1], chunk_words=100)
+                    begin_index(folder, encoder, vectors.shape[1], 100, index_type)
                     if vectors.shape[1] != folder.manifest["dimension"]:
                         raise UserError(f"{pair[0]} has vectors of another size than the shards before it.")
                     documents = folder.manifest["documents"] + len(passages)
@@ -65,9 +66,7 @@ def _shard_files(folder: Path) -> list[tuple[Path, Path]]:
 
 def _read_shard(vector_file: Path, passage_file: Path) -> tuple[list[Passage], np.ndarray]:
     columns, saved = load_torch_file(vector_file), load_plain_pickle(passage_file)
-    if not (isinstance(columns, torch.Tensor) and columns.dim() == 2 and isinstance(saved, list)) or columns.shape[
-        1
-    ] != len(saved):
+    if not (isinstance(columns, torch.Tensor) and isinstance(saved, list) and columns.shape[1:] == (len(saved),)):
         raise UserError(f"{vector_file} does not hold one column for each passage of {passage_file}.")
     passages = [
         Passage.given(Row({}, f"{passage_file}, passage {number}"), value, number) for number, value in enumerate(saved)

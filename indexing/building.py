@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from indexing.corpus import Corpus, corpus_sources
 from indexing.documents import Document
 from indexing.index import INDEX_FORMAT, Index
 from indexing.ledger import Ledger
-from indexing.writing import begin_index, commit_shard
+from indexing.writing import begin_index, commit_shard, shard_size, type_setting
 from ralm.common.batching import chunks
 from ralm.common.digests import digest
-from ralm.common.errors import UserError, unknown
+from ralm.common.errors import UserError
 from ralm.common.files import StrPath
 from ralm.common.folders import OutputFolder
 from ralm.common.pretrained import model_identity
 from ralm.common.progress import notice, progress
+from ralm.common.ranks import current_ranks
 from ralm.common.sources import Source
 from ralm.passages import Passage
 from ralm.settings import DEFAULT_ENCODER
@@ -27,8 +28,7 @@ from ralm.settings import DEFAULT_ENCODER
 if TYPE_CHECKING:
     from ralm.encoder import TextEncoder
 
-# Shards grow with the index: a kill costs a small build little, and a huge one is not thousands of tiny files.
-SMALLEST_SHARD, LARGEST_SHARD = 2048, 131072
+_DOCUMENTS_AT_ONCE, _PASSAGES_AT_ONCE = 64, 1024
 _PROBLEMS_LISTED = 100
 
 
@@ -53,6 +53,12 @@ class Job:
             self.problems.append(problem)
 
 
+class _Design(NamedTuple):
+    encoder: str
+    chunk_words: int
+    kind: str
+
+
 def build_index(
     sources: StrPath | Sequence[StrPath],
     out: StrPath,
@@ -65,15 +71,14 @@ def build_index(
     device: str = "auto",
     dtype: str = "auto",
 ) -> Index:
-    if index_type != "flat":
-        raise unknown("index type", index_type, ["flat"])
     if chunk_words < 0:
         raise UserError(f"chunk-words must be 0 or more, not {chunk_words}.")
     found = corpus_sources(sources)
     inputs = _identity(found, text_column)
     settings = {"sources": inputs, "encoder": model_identity(str(encoder)), "chunk_words": chunk_words}
-    with OutputFolder(out, INDEX_FORMAT, settings, overwrite) as folder:
-        return _run(folder, inputs, Corpus(found, text_column), chunk_words, str(encoder), device, dtype)
+    with OutputFolder(out, INDEX_FORMAT, settings | type_setting(index_type), overwrite, current_ranks()) as folder:
+        design = _Design(str(encoder), chunk_words, index_type)
+        return _run(folder, inputs, Corpus(found, text_column), design, device, dtype)
 
 
 def add_to_index(
@@ -85,35 +90,33 @@ def add_to_index(
     dtype: str = "auto",
 ) -> Index:
     found = corpus_sources(sources)
-    with OutputFolder(index, INDEX_FORMAT, None) as folder:
-        encoder, chunk_words = Index.open(index).encoder_name, folder.manifest["chunk_words"]
-        return _run(
-            folder, _identity(found, text_column), Corpus(found, text_column), chunk_words, encoder, device, dtype
-        )
+    with OutputFolder(index, INDEX_FORMAT, None, ranks=current_ranks()) as folder:
+        design = _Design(Index.open(index).encoder_name, folder.manifest["chunk_words"], folder.manifest["type"])
+        return _run(folder, _identity(found, text_column), Corpus(found, text_column), design, device, dtype)
 
 
 def _identity(sources: list[Source], text_column: str | None) -> str:
     return digest([source.identity() for source in sources], text_column)
 
 
-def _run(
-    folder: OutputFolder, inputs: str, corpus: Corpus, chunk_words: int, encoder_name: str, device: str, dtype: str
-) -> Index:
+def _run(folder: OutputFolder, inputs: str, corpus: Corpus, design: _Design, device: str, dtype: str) -> Index:
     job = next((Job(**old) for old in folder.manifest.get("jobs", []) if old["inputs"] == inputs), Job(inputs))
     if not job.done:
         from ralm.common.devices import Placement
         from ralm.encoder import TextEncoder
 
-        encoder = TextEncoder.load(encoder_name, "passage", Placement.choose(device, dtype))
-        _Writer(folder, job, encoder, chunk_words).write(corpus)
+        encoder = TextEncoder.load(design.encoder, "passage", Placement.choose(device, dtype))
+        _Writer(folder, job, encoder, design).write(corpus)
     index = Index.open(folder.path)
     _report(job)
     return index
 
 
 class _Writer:
-    def __init__(self, folder: OutputFolder, job: Job, encoder: "TextEncoder", chunk_words: int) -> None:
-        self.folder, self.job, self.encoder, self.chunk_words = folder, job, encoder, chunk_words
+    """Every rank reads all rows and keeps the same ledger. They share the cutting and the encoding."""
+
+    def __init__(self, folder: OutputFolder, job: Job, encoder: "TextEncoder", design: _Design) -> None:
+        self.folder, self.job, self.encoder, self.design = folder, job, encoder, design
         held = Index(folder.path, folder.manifest) if folder.manifest else None
         if held is not None:
             held.check_encoder(encoder)
@@ -126,10 +129,11 @@ class _Writer:
         job = self.job
         with progress("Passages encoded", done=job.passages) as advance:
             for source in corpus.sources[job.source :]:
-                for item in islice(corpus.read(source), job.item, None):
-                    self._take(item)
+                groups = chunks(islice(corpus.read(source), job.item, None), _DOCUMENTS_AT_ONCE)
+                for item, passages in chain.from_iterable(self.folder.ranks.map(self._cut, groups)):
+                    self._take(item, passages)
                     job.item += 1
-                    if len(self.pending) >= min(LARGEST_SHARD, max(SMALLEST_SHARD, self.size // 2)):
+                    if len(self.pending) >= shard_size(self.size, self.design.kind):
                         self._commit(advance)
                 job.source, job.item = job.source + 1, 0
             if not (job.passages or self.pending or job.already_held):
@@ -140,7 +144,13 @@ class _Writer:
             job.done = True
             self._commit(advance)
 
-    def _take(self, item: Document | UserError) -> None:
+    def _cut(self, items: list[Document | UserError]) -> list[tuple[Document | UserError, list[Passage]]]:
+        return [
+            (item, chunk_document(item, self.design.chunk_words, self._fits) if isinstance(item, Document) else [])
+            for item in items
+        ]
+
+    def _take(self, item: Document | UserError, passages: list[Passage]) -> None:
         job = self.job
         if isinstance(item, UserError):
             job.broken += 1
@@ -153,11 +163,11 @@ class _Writer:
         if not item.has_text:
             job.without_text += 1
             return
-        new = self.ledger.admit(chunk_document(item, self.chunk_words, self._fits))
+        new = self.ledger.admit(passages)
         self.pending += new
         self.documents += not is_known
         job.already_held += not new
-        job.cut_by_encoder += bool(self.chunk_words == 0 and new and not self._fits(new[0]))
+        job.cut_by_encoder += bool(self.design.chunk_words == 0 and new and not self._fits(new[0]))
         if is_known and new:
             job.repeated_ids += 1
             job.note(f"The id {item.id} stands on different texts. All are kept, as one document.")
@@ -166,13 +176,14 @@ class _Writer:
         return self.encoder.count_tokens([self.encoder.passage_text(passage)])[0] <= self.encoder.window
 
     def _commit(self, advance: Callable[[int], None]) -> None:
-        vectors = []
-        for batch in chunks(self.pending, 1024):
-            vectors.append(self.encoder.embed_passages(batch))
+        vectors = np.empty((len(self.pending), self.encoder.dimension), np.float32)
+        batches = self.folder.ranks.map(self.encoder.embed_passages, chunks(self.pending, _PASSAGES_AT_ONCE))
+        for number, batch in enumerate(batches):
+            vectors[number * _PASSAGES_AT_ONCE :][: len(batch)] = batch
             advance(len(batch))
         self.job.passages += len(self.pending)
         self.size += len(self.pending)
-        begin_index(self.folder, self.encoder, self.encoder.dimension, self.chunk_words)
+        begin_index(self.folder, self.encoder, self.encoder.dimension, self.design.chunk_words, self.design.kind)
         jobs = [*(old for old in self.folder.manifest["jobs"] if old["inputs"] != self.job.inputs), asdict(self.job)]
         state: dict[str, Any] = {
             "jobs": jobs,
@@ -180,7 +191,7 @@ class _Writer:
             "complete": all(job["done"] for job in jobs),
         }
         if self.pending:
-            commit_shard(self.folder, self.pending, np.concatenate(vectors), **state)
+            commit_shard(self.folder, self.pending, vectors, **state)
         else:
             self.folder.commit(**state)
         self.pending = []

@@ -1,25 +1,34 @@
-"""A built index, open for exact search."""
+"""A built index, open for search."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from indexing.compression import RECALL_DEPTH
+from indexing.search import Found, Part, search_parts
 from indexing.shards import Shard
 from ralm.common.batching import regroup
 from ralm.common.digests import digest
-from ralm.common.errors import UserError
+from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
 from ralm.common.folders import Format
+from ralm.common.ranks import Ranks, current_ranks
+from ralm.common.row import fold_name
 from ralm.passages import Hit, Passage, score_scale
 
 if TYPE_CHECKING:
+    import torch
+
     from ralm.encoder import TextEncoder
     from ralm.retriever import Retriever
 
-INDEX_FORMAT = Format("index", 1, ("shards", "encoder"))
+INDEX_FORMAT = Format("index", 2, ("shards", "encoder"))
+INDEX_TYPES = ("flat", "fp16", "sq8", "ivfpq")
 
 
 class Index:
@@ -30,6 +39,10 @@ class Index:
         self.shards = [Shard(path, entry) for entry in manifest["shards"]]
         self._starts = np.cumsum([0, *(shard.size for shard in self.shards)])
         self._mean_norm = sum(entry["norms"] for entry in manifest["shards"]) / max(1, len(self))
+        self._fields: list[str] = []
+        self._device: torch.device | None = None
+        self._ranks: Ranks | None = None
+        self._parts: dict[int, Part] = {}
 
     @classmethod
     def open(cls, path: StrPath) -> "Index":
@@ -53,12 +66,38 @@ class Index:
             "chunk_words": manifest["chunk_words"],
             "shards": len(self.shards),
             "complete": manifest["complete"],
+            "bytes": sum(sum(entry["bytes"]) for entry in manifest["shards"]),
+            f"recall@{RECALL_DEPTH}": sum(e.get("recall", 1.0) * e["passages"] for e in manifest["shards"]) / len(self),
         }
 
     @property
+    def is_exact(self) -> bool:
+        return self.manifest["type"] == "flat"
+
+    def within(self, fields: Sequence[str]) -> "Index":
+        """A view whose searches find only passages from one of these fields of study, in any letter case."""
+        if not fields:
+            return self
+        held = sorted({name for shard in self.shards for name in shard.fields})
+        if not held:
+            raise UserError(f"No passage in {self.path} has a field of study.")
+        wanted = {fold_name(name): name for name in ([fields] if isinstance(fields, str) else fields)}
+        if absent := sorted(wanted.keys() - map(fold_name, held)):
+            raise unknown("field of study", wanted[absent[0]], held)
+        view = copy(self)
+        view.__dict__.pop("retriever", None)
+        view._fields, view._parts = [name for name in held if fold_name(name) in wanted], {}
+        return view
+
+    def use_device(self, device: "torch.device") -> None:
+        if device != self._device:
+            self._device, self._parts = device, {}
+
+    @property
     def identity(self) -> str:
-        """Changes with the passages and the encoder, and not with the folder's place or the machine that built it."""
-        return digest(self.manifest["encoder"]["fingerprint"], self.manifest["contents"])
+        """Changes with what a search finds, and not with the folder's place or the machine that built it."""
+        narrowing = [] if self.is_exact and not self._fields else [self.manifest["type"], self._fields]
+        return digest(self.manifest["encoder"]["fingerprint"], self.manifest["contents"], *narrowing)
 
     @property
     def encoder_name(self) -> str:
@@ -104,18 +143,17 @@ class Index:
         return found
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Scores and rows of the `k` largest inner products, best first: [queries, k] each."""
+        """Scores and rows of the `k` largest inner products, best first: [queries, k] each, or all there are."""
         if k < 1:
             raise UserError(f"The number of passages to find must be at least 1, not {k}.")
         if not np.isfinite(queries).all():
             raise UserError("A query's vector is not finite. The query encoder's weights may be damaged.")
-        scores, rows = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
-        for shard, start in zip(self.shards, self._starts, strict=False):
-            shard_scores, shard_rows = shard.flat.search(queries, min(k, shard.size))
-            scores, rows = np.hstack([scores, shard_scores]), np.hstack([rows, shard_rows + start])
-            best = np.lexsort((rows, -scores))[:, :k]
-            scores, rows = np.take_along_axis(scores, best, 1), np.take_along_axis(rows, best, 1)
-        return scores, rows
+        request = np.ascontiguousarray(queries, np.float32), min(k, len(self))
+        if queries.ndim != 2 or queries.shape[1] != self.manifest["dimension"]:
+            raise UserError(f"Queries must be rows of {self.manifest['dimension']} numbers, not {queries.shape}.")
+        scores, rows = Found.best(self._ranks.ask(request), k) if self._ranks else self._search_own(request)
+        count = int(np.isfinite(scores).all(0).sum())
+        return scores[:, :count], rows[:, :count]
 
     def passages(self, rows: Sequence[int]) -> list[Passage]:
         found: dict[int, Passage] = {}
@@ -126,7 +164,7 @@ class Index:
     def vectors(self, rows: Sequence[int]) -> np.ndarray:
         found = np.empty((len(rows), self.manifest["dimension"]), np.float32)
         for shard, places, local in self._by_shard(rows):
-            found[places] = shard.flat.reconstruct_batch(local)
+            found[places] = shard.stored_vectors(local)
         return found
 
     def surrounding(self, row: int, reach: int = 2) -> list[Passage]:
@@ -145,9 +183,41 @@ class Index:
             int(row + start) for own, start in zip(matches, self._starts, strict=False) for row in np.flatnonzero(own)
         ]
 
+    def _search_own(self, request: tuple[np.ndarray, int]) -> Found:
+        """Among this rank's shards, which are the only ones whose vectors it loads."""
+        ranks = self._ranks or Ranks()
+        return search_parts(list(map(self._part, range(ranks.number, len(self.shards), ranks.count))), *request)
+
+    def _part(self, number: int) -> Part:
+        if number not in self._parts:
+            shard, accelerated = self.shards[number], None
+            if self._device is not None and self._device.type != "cpu":
+                from indexing.accelerators import accelerate_vectors
+
+                accelerated = accelerate_vectors(shard.vectors, self.manifest["type"], self._device)
+            allowed = shard.has_field(self._fields) if self._fields else None
+            self._parts[number] = Part(shard, int(self._starts[number]), allowed, accelerated)
+        return self._parts[number]
+
     def _by_shard(self, rows: Sequence[int]) -> Iterator[tuple[Shard, list[int], list[int]]]:
         wanted = np.asarray(rows, dtype=np.int64)
         owners = np.searchsorted(self._starts, wanted, side="right") - 1
         for owner in np.unique(owners):
             places = np.flatnonzero(owners == owner)
             yield self.shards[owner], places.tolist(), (wanted[places] - self._starts[owner]).tolist()
+
+
+@contextmanager
+def searching_together(index: Index | None) -> Iterator[None]:
+    """In here each rank searches only its own shards, for all ranks' queries. Every rank must enter and leave."""
+    ranks = current_ranks()
+    if index is None or ranks.count == 1:
+        yield
+        return
+    index._ranks = ranks
+    try:
+        with ranks.answering(index._search_own):
+            yield
+            ranks.wait()
+    finally:
+        index._ranks = None

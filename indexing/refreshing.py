@@ -19,7 +19,7 @@ def reencode_shards(index: Index, encoder: "TextEncoder", out: Path, numbers: It
     with progress("Refreshing the index", sum(shard.size for shard in shards.values())) as advance:
         for number, shard in shards.items():
             passages = shard.passages(range(shard.size))
-            entries.append(Shard.write(out, number, passages, encoder.embed_passages(passages)))
+            entries.append(Shard.write(out, number, index.manifest["type"], passages, encoder.embed_passages(passages)))
             advance(shard.size)
     return entries
 
@@ -28,4 +28,5 @@ def write_reencoded_manifest(index: Index, encoder: "TextEncoder", out: Path, en
     copy_encoder(encoder, out)
     described = {"name": encoder.name, "fingerprint": encoder.fingerprint}
     shards = sorted(entries, key=lambda entry: int(entry["name"]))
-    INDEX_FORMAT.write(out, index.manifest | {"encoder": described, "shards": shards, "settings": {"refreshed": True}})
+    changed = {"encoder": described, "shards": shards, "settings": {"refreshed": True}}
+    INDEX_FORMAT.write(out, index.manifest | changed)

@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
+from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from indexing.index import Index
+from indexing.index import Index, searching_together
+from ralm.common.batching import chunks
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
+from ralm.common.ranks import current_ranks
 from ralm.common.row import Row
 from ralm.common.rows import read_rows
 from ralm.common.sources import find_sources
@@ -18,6 +21,7 @@ from ralm.passages import Hit, search_until
 if TYPE_CHECKING:
     from ralm.retriever import Retriever
 
+_QUERIES_AT_ONCE = 256
 _QUERY_ID = ("query-id", "qid", "query")
 _DOCUMENT_ID = ("corpus-id", "doc-id", "docid", "document", "pid")
 
@@ -38,8 +42,14 @@ def evaluate_index(
             judged[query][row.require(*_DOCUMENT_ID)] = gain
     if not judged:
         raise UserError(f"{qrels}: no document is judged relevant.")
-    vectors = (retriever or index.retriever).query_encoder.embed([texts[query] for query in judged], "query")
-    pairs = list(zip(rank_documents(index, vectors, 100), judged.values(), strict=True))
+    encoder = (retriever or index.retriever).query_encoder
+
+    def rank(batch: list[str]) -> list[list[str]]:
+        return rank_documents(index, encoder.embed([texts[query] for query in batch], "query"), 100)
+
+    with searching_together(index):
+        rankings = chain.from_iterable(current_ranks().map(rank, chunks(judged, _QUERIES_AT_ONCE)))
+        pairs = list(zip(rankings, judged.values(), strict=True))
     return {
         "ndcg@10": fmean(
             _dcg([gains.get(name, 0) for name in ranking]) / _dcg(sorted(gains.values(), reverse=True))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ralm.common.errors import UserError
 from ralm.common.lazy import lazy_exports
 from ralm.common.progress import show_progress
+from ralm.common.ranks import join_ranks
 from ralm.passages import Hit, Passage
 from ralm.settings import Decoding
 from ralm.tasks.example import Example
@@ -22,6 +23,7 @@ __all__ = [
     "Passage",
     "TextEncoder",
     "UserError",
+    "join_ranks",
     "load_examples",
     "show_progress",
 ]

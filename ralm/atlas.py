@@ -127,15 +127,11 @@ class Atlas:
         per_passage: bool = False,
     ) -> list[Reading]:
         """Answers from `hits`. Each batch gets a new observer; `per_passage` also scores the answer under each hit."""
-        readings = [
-            Reading(example, own, *self.prompter.inputs(example, [hit.passage for hit in own]))
-            for example, own in zip(examples, hits, strict=True)
-        ]
+        readings = self.prepare(examples, hits)
 
         def read_batch(batch: list[Reading]) -> list[Reading]:
             states = self.encode([reading.inputs for reading in batch])
-            memory = Memory.fuse(states, [attention_prior(reading.hits, self.prior) for reading in batch])
-            self._decode(batch, memory, decoding, new_observer() if new_observer else None)
+            self._decode(batch, self.fuse(states, batch), decoding, new_observer() if new_observer else None)
             if per_passage and any(reading.hits for reading in batch):
                 self._score_under_each_passage(batch, states)
             return batch
@@ -146,6 +142,15 @@ class Atlas:
             sizes = [sum(map(len, r.inputs)) + 32 * max(decoding.width, len(r.example.options)) for r in alike]
             map_by_length(read_batch, alike, sizes, _DECODER_TO_ENCODER_BUDGET * self.placement.token_budget)
         return readings
+
+    def prepare(self, examples: Sequence[Example], hits: Sequence[list[Hit]]) -> list[Reading]:
+        return [
+            Reading(example, own, *self.prompter.inputs(example, [hit.passage for hit in own]))
+            for example, own in zip(examples, hits, strict=True)
+        ]
+
+    def fuse(self, states: Sequence[Sequence[Tensor]], readings: Sequence[Reading]) -> Memory:
+        return Memory.fuse(states, [attention_prior(reading.hits, self.prior) for reading in readings])
 
     def encode(self, inputs: Sequence[Sequence[list[int]]]) -> list[list[Tensor]]:
         flat = [tokens for own in inputs for tokens in own]

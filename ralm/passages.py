@@ -8,6 +8,7 @@ from ralm.common.row import Row
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
 
     from ralm.encoder import TextEncoder
 
@@ -69,6 +70,8 @@ class SearchIndex(Protocol):
 
     def check_encoder(self, encoder: "TextEncoder") -> None:
         """Raises unless the index's vectors came from this passage encoder."""
+
+    def use_device(self, device: "torch.device") -> None: ...
 
     def search_vectors(self, queries: "np.ndarray", k: int) -> list[list[Hit]]: ...
 

@@ -16,11 +16,18 @@ IsExcluded = Callable[[Passage], bool]
 
 class Retriever:
     def __init__(self, query_encoder: TextEncoder, passage_encoder: TextEncoder, index: SearchIndex | None) -> None:
-        self.query_encoder, self.passage_encoder, self.index = query_encoder, passage_encoder, index
+        self.query_encoder, self.passage_encoder = query_encoder, passage_encoder
         # When set, so many passages are taken from an index that may be stale, encoded afresh, and ranked again.
         self.rerank = 0
         if index is not None:
             index.check_encoder(passage_encoder)
+        self.use_index(index)
+
+    def use_index(self, index: SearchIndex | None) -> None:
+        """Takes it unchecked, and has it search on the device that the queries come from."""
+        self.index = index
+        if index is not None:
+            index.use_device(self.query_encoder.placement.device)
 
     @classmethod
     def load(cls, name: str, index: SearchIndex | None = None, placement: Placement | None = None) -> "Retriever":

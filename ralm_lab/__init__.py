@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ralm_lab.runs import Run
     from ralm_lab.sample_file import sample_to_file
     from ralm_lab.saved_samples import score_file
+    from ralm_lab.study.running import plan_study, run_study
 
 _MODULES = {
     "Run": "runs",
@@ -20,8 +21,21 @@ _MODULES = {
     "ensemble_runs": "ensemble",
     "evaluate": "evaluation",
     "factscore_file": "factscore",
+    "plan_study": "study.running",
+    "run_study": "study.running",
     "sample_to_file": "sample_file",
     "score_file": "saved_samples",
 }
-__all__ = ["Run", "ask", "calibrate_run", "ensemble_runs", "evaluate", "factscore_file", "sample_to_file", "score_file"]
+__all__ = [
+    "Run",
+    "ask",
+    "calibrate_run",
+    "ensemble_runs",
+    "evaluate",
+    "factscore_file",
+    "plan_study",
+    "run_study",
+    "sample_to_file",
+    "score_file",
+]
 __getattr__ = lazy_exports(__name__, _MODULES)

@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ralm.common.batching import chunks
 from ralm.common.digests import file_digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
-from ralm_lab.runs import Run, name_runs, refuse_input_in_output, write_run
+from ralm_lab.runs import Run, Work, name_runs, refuse_input_in_output, write_run
 from uq.records import Record
 
 
@@ -41,9 +40,6 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
 
     records = list(map(choose, ids))
 
-    def produce(done: int) -> Iterator[list[Record]]:
-        return chunks(records[done:], 1000)
-
     def members(_: Run) -> dict[str, Any]:
         counts = Counter(record["chosen"] for record in records)
         own = {
@@ -54,7 +50,8 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
 
     contents = [file_digest(run.path / "records.jsonl") for run in runs]
     settings = {"command": "ensemble", "runs": [names, contents], "method": chosen_method}
-    return write_run(out, settings, {"runs": list(map(str, paths))}, len(records), produce, overwrite, members)
+    work = Work(records, len(records), list, lambda: 1000)
+    return write_run(out, settings, {"runs": list(map(str, paths))}, work, overwrite, members)
 
 
 def _by_id(run: Run, method: str) -> dict[str, Record]:

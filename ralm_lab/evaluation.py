@@ -1,11 +1,11 @@
 """Answers a task's questions, scores each answer's uncertainty, and writes a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from indexing.index import Index
-from ralm.common.batching import chunks
+from indexing.index import Index, searching_together
 from ralm.common.digests import digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
@@ -13,8 +13,8 @@ from ralm.common.progress import notice
 from ralm.model_folder import describe_unloaded
 from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, Decoding
 from ralm.tasks.example import Example
-from ralm.tasks.loading import load_examples
-from ralm_lab.runs import Run, check_limit, write_run
+from ralm.tasks.loading import Data, are_examples, load_examples
+from ralm_lab.runs import Run, Work, check_limit, write_run
 from uq.calibration.calibrator import Calibrator
 from uq.defaults import Holdings, Plan
 from uq.models import Models
@@ -24,15 +24,20 @@ from uq.scoring import score_by_plan
 
 if TYPE_CHECKING:
     from ralm.atlas import Atlas
+    from uq.generators.retrieval_augmented import AtlasGenerator
 
 _BUDGET_PER_QUESTION = 32
+# Few enough that a benchmark of some thousand questions has a batch for every GPU.
+_MOST_QUESTIONS_AT_ONCE = 256
 
 
-def open_index(index: StrPath | Index | None) -> Index | None:
+def open_index(index: StrPath | Index | None, fields: Sequence[str] = ()) -> Index | None:
     opened = index if index is None or isinstance(index, Index) else Index.open(index)
     if opened is not None and not opened.manifest["complete"]:
         notice(f"{opened.path} is still being built; using the {len(opened):,} passages that it has so far.")
-    return opened
+    if fields and opened is None:
+        raise UserError("Fields of study limit the search of an index. Give --index too.")
+    return opened and opened.within(fields)
 
 
 def ask(
@@ -64,7 +69,7 @@ def _origin(
 
 def evaluate(
     task: str,
-    data: StrPath | Sequence[StrPath],
+    data: Data,
     out: StrPath,
     index: StrPath | Index | None = None,
     model: StrPath = DEFAULT_READER,
@@ -75,6 +80,7 @@ def evaluate(
     decoding: Decoding | None = None,
     methods: Sequence[str] | None = None,
     labels: Sequence[str] = (),
+    fields: Sequence[str] = (),
     debias: bool = False,
     allow_own_paper: bool = False,
     models: Models | None = None,
@@ -89,7 +95,7 @@ def evaluate(
     scores_each_option = bool(examples[0].options) and not (chosen.search_options or chosen.is_sampling)
     if debias and not (examples[0].task == "multiple-choice" and scores_each_option):
         raise UserError("De-biasing is for multiple choice with each option scored exactly.")
-    opened = open_index(index)
+    opened = open_index(index, fields)
     has_passages = passages > 0 and (opened is not None or any(example.passages for example in examples))
     holdings = Holdings(
         samples=scores_each_option or chosen.kept > 1,
@@ -101,25 +107,35 @@ def evaluate(
     plan = Plan.choose(holdings, methods, calibrator)
     origin = _origin(describe_unloaded(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
 
-    def produce(done: int) -> Iterator[list[Record]]:
+    @cache
+    def generator() -> "AtlasGenerator":
         from ralm.atlas import Atlas
         from uq.generators.retrieval_augmented import AtlasGenerator
 
         atlas = Atlas.load(model, opened, passages=passages, prior=prior, device=shared.device, dtype=shared.dtype)
-        generator = AtlasGenerator(atlas, debias)
-        for batch in chunks(examples[done:], atlas.placement.token_budget // _BUDGET_PER_QUESTION):
-            records = [record | {"generator": origin} for record in generate_records(generator, batch, chosen)]
-            yield score_by_plan(records, plan, shared)
+        return AtlasGenerator(atlas, debias)
 
-    settings = (
-        {"command": "eval", "data": digest(list(map(repr, examples)))} | origin | plan.describe() | shared.describe()
-    )
-    shown = {"data": data, "model": model, "index": opened and opened.path, "limit": limit, "dtype": shared.dtype}
-    return write_run(out, settings, shown | {"allow_own_paper": allow_own_paper}, len(examples), produce, overwrite)
+    def answer(batch: list[Example]) -> list[Record]:
+        records = [record | {"generator": origin} for record in generate_records(generator(), batch, chosen)]
+        return score_by_plan(records, plan, shared)
+
+    def at_once() -> int:
+        return min(_MOST_QUESTIONS_AT_ONCE, generator().atlas.placement.token_budget // _BUDGET_PER_QUESTION)
+
+    content = digest(list(map(repr, examples)))
+    settings = {"command": "eval", "data": content} | origin | plan.describe() | shared.describe()
+    shown = {
+        "data": f"{len(examples):,} examples" if are_examples(data) else data,
+        "model": model,
+        "index": opened and opened.path,
+        "limit": limit,
+        "dtype": shared.dtype,
+        "allow_own_paper": allow_own_paper,
+    } | ({"fields": fields} if fields else {})
+    with searching_together(opened):
+        return write_run(out, settings, shown, Work(examples, len(examples), answer, at_once), overwrite)
 
 
-def _examples(
-    task: str, data: StrPath | Sequence[StrPath], labels: Sequence[str], limit: int | None, allow_own_paper: bool
-) -> list[Example]:
+def _examples(task: str, data: Data, labels: Sequence[str], limit: int | None, allow_own_paper: bool) -> list[Example]:
     examples = load_examples(task, data, labels)[:limit]
     return [replace(example, origin=None) for example in examples] if allow_own_paper else examples

@@ -1,7 +1,7 @@
 """FActScore: the share of an answer's facts that a corpus supports."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from indexing.index import Index
-from ralm.common.batching import chunks
+from indexing.index import Index, searching_together
 from ralm.common.digests import digest
 from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
 from ralm.passages import Passage
 from ralm.retriever import Retriever
 from ralm_lab.record_files import Columns, read_records
-from ralm_lab.runs import Run, check_limit, refuse_input_in_output, write_run
+from ralm_lab.runs import Run, Work, check_limit, refuse_input_in_output, write_run
 from uq.estimators.alignment import best_support, grounded, strongest
 from uq.estimators.long_text import sentence_texts
 from uq.estimators.registry import Asking
@@ -60,8 +59,7 @@ def factscore_file(
     records, opened = list(islice(read_records(file, columns), limit)), Index.open(index)
     checker = _Checker(opened, shared, verdict)
 
-    def produce(done: int) -> Iterator[list[Record]]:
-        return (run_together(list(map(checker.check, batch)), shared) for batch in chunks(records[done:], 8))
+    work = Work(records, len(records), lambda batch: run_together(list(map(checker.check, batch)), shared), lambda: 8)
 
     def means(run: Run) -> dict[str, Any]:
         graded = [record for record in run.records() if not record.get("refused")]
@@ -71,7 +69,8 @@ def factscore_file(
 
     settings = {"command": "factscore", "data": digest(records), "index": opened.identity, "verdict": verdict}
     shown = {"data": file, "index": index, "limit": limit}
-    return write_run(out, settings | shared.describe(), shown, len(records), produce, overwrite, means)
+    with searching_together(opened):
+        return write_run(out, settings | shared.describe(), shown, work, overwrite, means)
 
 
 class _Checker:

@@ -3,26 +3,28 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import yaml
 
+from ralm.common.batching import chunks
 from ralm.common.errors import UserError
 from ralm.common.files import Journal, StrPath, write_json, write_text
 from ralm.common.folders import Format, OutputFolder
 from ralm.common.progress import progress
+from ralm.common.ranks import current_ranks
 from ralm.common.sources import find_sources
 from uq.records import Record
 from uq.summary import Outcome, summarize_outcomes
 
 RUN_FORMAT = Format("run", 1, ("records.jsonl", "config.yaml", "metrics.json", "report.html"))
 
-# Given how many records are saved already, the rest in batches.
-Producer = Callable[[int], Iterable[list[Record]]]
+T = TypeVar("T")
 
 
 class Run:
@@ -82,39 +84,54 @@ def name_runs(runs: Sequence[Run]) -> dict[str, Run]:
     return named if len(named) == len(runs) else {str(run.path): run for run in runs}
 
 
+@dataclass(frozen=True)
+class Work(Generic[T]):
+    """`size` inputs, of which `records` turns `at_once` into as many records."""
+
+    inputs: Iterable[T]
+    size: int
+    records: Callable[[list[T]], list[Record]]
+    at_once: Callable[[], int]
+
+
 def write_run(
     out: StrPath,
     settings: dict[str, Any],
     shown: dict[str, Any],
-    total: int,
-    produce: Producer,
+    work: Work[Any],
     overwrite: bool,
     more_metrics: Callable[[Run], dict[str, Any]] | None = None,
 ) -> Run:
     """Makes, resumes or just opens a run. `settings` decide its records; `shown` says the same in the user's words."""
-    from ralm_lab.report.page import write_report
-
-    with OutputFolder(out, RUN_FORMAT, settings, overwrite) as folder:
+    ranks = current_ranks()
+    with OutputFolder(out, RUN_FORMAT, settings, overwrite, ranks) as folder:
         run, journal = Run(folder.path), Journal(folder.path / "records.jsonl")
-        done = len(journal) if folder.manifest else 0
-        if folder.complete and done == total and all((folder.path / name).exists() for name in RUN_FORMAT.contents):
+        done = ranks.on_main(lambda: len(journal)) if folder.manifest else 0
+        if folder.complete and done == work.size and all((folder.path / name).exists() for name in RUN_FORMAT.contents):
             return run
-        with progress("Records", total, done) as advance:
-            for records in produce(done) if done < total else ():
-                folder.begin()
-                journal.append(records)
-                advance(len(records))
-        config = settings | shown | {"versions": _versions()}
-        write_text(
-            folder.path / "config.yaml",
-            yaml.safe_dump(json.loads(json.dumps(config, default=str)), allow_unicode=True, sort_keys=False),
-        )
-        write_json(
-            folder.path / "metrics.json", summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {})
-        )
-        write_report(name_runs([run]), folder.path / "report.html")
+        if done < work.size:
+            # Batches are those of an unbroken run in one process, so that the last digits are too.
+            whole_batches, saved = divmod(done, at_once := work.at_once())
+            with progress("Records", work.size, done) as advance:
+                for records in ranks.map(work.records, islice(chunks(work.inputs, at_once), whole_batches, None)):
+                    folder.begin()
+                    if ranks.is_main:
+                        journal.append(records[saved:])
+                    advance(len(records) - saved)
+                    saved = 0
+        ranks.on_main(lambda: _write_summary(run, settings | shown, more_metrics))
         folder.commit(complete=True)
     return run
+
+
+def _write_summary(run: Run, config: dict[str, Any], more_metrics: Callable[[Run], dict[str, Any]] | None) -> None:
+    from ralm_lab.report.page import write_report
+
+    plain = json.loads(json.dumps(config | {"versions": _versions()}, default=str))
+    write_text(run.path / "config.yaml", yaml.safe_dump(plain, allow_unicode=True, sort_keys=False))
+    metrics = summarize_outcomes(run.outcomes) | (more_metrics(run) if more_metrics else {})
+    write_json(run.path / "metrics.json", metrics)
+    write_report(name_runs([run]), run.path / "report.html")
 
 
 def _versions() -> dict[str, str]:

@@ -11,9 +11,8 @@ from filelock import FileLock, Timeout
 
 from ralm.common.batching import chunks
 from ralm.common.digests import digest
-from ralm.common.errors import UserError
+from ralm.common.errors import SettingsDiffer, UserError
 from ralm.common.files import Journal, StrPath, atomic, remove
-from ralm.common.folders import settings_differ
 from ralm.common.progress import progress
 from ralm.common.rows import read_text
 from ralm.common.sources import ROW_SUFFIXES, find_sources
@@ -132,14 +131,14 @@ class _Saved:
         wanted = {example.id: example.question for example in examples}
         for name, prompt in self.prompts.items():
             if wanted.get(name) != prompt or len(self.responses[name]) > decoding.kept:
-                raise UserError(
+                raise SettingsDiffer(
                     f"{self.path} holds samples that this command would drop (prompt {name}). "
                     "Choose another file, or pass --overwrite to replace it."
                 )
 
     def _take(self, entry: dict[str, Any]) -> None:
         if digest(entry["generator"]) != digest(self.settings):
-            raise settings_differ(self.path, entry["generator"], self.settings)
+            raise SettingsDiffer.at(self.path, entry["generator"], self.settings)
         # By position: a kill between writing the file and removing the journal leaves each response in both.
         own = self.responses.setdefault(entry["id"], [])
         own[entry["held"] : entry["held"] + len(entry["responses"])] = entry["responses"]

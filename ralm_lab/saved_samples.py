@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 
-from ralm.common.batching import chunks
 from ralm.common.digests import digest
 from ralm.common.files import StrPath
 from ralm_lab.record_files import Columns, read_records
-from ralm_lab.runs import Run, check_limit, refuse_input_in_output, write_run
+from ralm_lab.runs import Run, Work, check_limit, refuse_input_in_output, write_run
 from uq.calibration.calibrator import Calibrator, binding_of
 from uq.defaults import Holdings, Plan, check_methods
 from uq.models import Models
@@ -52,11 +51,9 @@ def score_file(
     if calibrator:
         calibrator.check(binding_of(records()) | shared.describe())
 
-    def produce(done: int) -> Iterator[list[Record]]:
-        at_once = _LONG_RECORDS_AT_ONCE if plan.is_long else _SHORT_RECORDS_AT_ONCE
-        return (score_by_plan(batch, plan, shared) for batch in chunks(islice(records(), done, None), at_once))
-
+    at_once = _LONG_RECORDS_AT_ONCE if plan.is_long else _SHORT_RECORDS_AT_ONCE
+    work = Work(records(), len(digests), lambda batch: score_by_plan(batch, plan, shared), lambda: at_once)
     settings = {"command": "score", "data": digest(digests), **plan.describe(), **shared.describe()}
     named = {key: name for key, name in asdict(columns or Columns()).items() if name}
     shown = {"data": file, "samples": samples, "limit": limit, "columns": named, "dtype": shared.dtype}
-    return write_run(out, settings, shown, len(digests), produce, overwrite)
+    return write_run(out, settings, shown, work, overwrite)

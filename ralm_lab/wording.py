@@ -1,5 +1,6 @@
 """Results in words, for the terminal and the report alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,30 @@ def confidence_in_words(record: Record) -> str:
     return f"Probability of being right: {record['confidence']:.0%}. At the calibrated risk it would {decision}."
 
 
-def figure(summary: dict[str, Any], key: str, digits: int = 3) -> str:
+class Figure(str):
+    """A number as it is shown, which still knows its value for a CSV or JSON file."""
+
+    value: float | None
+    interval: Sequence[float] | None
+
+    @classmethod
+    def of(cls, text: str, value: float | None, interval: Sequence[float] | None = None) -> "Figure":
+        shown = cls(text)
+        shown.value, shown.interval = value, interval
+        return shown
+
+
+def figure(summary: dict[str, Any], key: str, digits: int = 3) -> Figure:
     """A value with its interval, if it has one."""
     value, interval = summary.get(key), summary.get("intervals", {}).get(key)
     if value is None:
-        return "–"
-    return f"{value:.{digits}f}" + (f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else "")
+        return Figure.of("–", None)
+    bounds = f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else ""
+    return Figure.of(f"{value:.{digits}f}{bounds}", value, interval)
+
+
+def count(number: int) -> Figure:
+    return Figure.of(f"{number:,}", number)
 
 
 def verdict(metrics: dict[str, Any]) -> str:
@@ -90,3 +109,11 @@ def verdict(metrics: dict[str, Any]) -> str:
     else:
         finding = "This run cannot tell the score from chance"
     return f"{opening} {finding}: {name} has {label} of {figure(method, key, 2)}."
+
+
+def comparison_verdict(runs: dict[str, dict[str, Any]]) -> str:
+    graded = {name: own for name, own in runs.items() if own["accuracy"] is not None}
+    if not graded:
+        return f"None of the {len(runs)} runs has gold answers or a quality to compare them by."
+    best = max(graded, key=lambda name: graded[name]["accuracy"])
+    return f"Of {len(runs)} runs, {best} has the highest quality, {figure(graded[best], 'accuracy', 2)}."

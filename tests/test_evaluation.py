@@ -35,7 +35,7 @@ def test_scoring_a_run_s_records_gives_the_same_scores(ralm, index, questions, m
     ralm("score", tmp_path / "a/records.jsonl", "--out", tmp_path / "b", "--nli", nli, "--dtype", "fp32")
     assert read_jsonl(tmp_path / "b/records.jsonl") == read_jsonl(tmp_path / "a/records.jsonl")
     ralm("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "both.html")
-    assert (tmp_path / "both.html").read_text().count('class="verdict"') == 2
+    assert (tmp_path / "both.html").read_text().count('class="verdict"') == 3
     assert "not a ralm report" in ralm("report", tmp_path / "a", "--out", questions, code=2).err
     assert (
         "would be replaced"

@@ -10,7 +10,7 @@ from helpers import PAPERS, write_jsonl
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
-from indexing import Index, add_to_index, build_index, building, evaluate_index
+from indexing import Index, add_to_index, build_index, evaluate_index, writing
 from indexing.index import INDEX_FORMAT
 from ralm import Example, TextEncoder, UserError
 from ralm.common.devices import Placement
@@ -23,7 +23,7 @@ MANY = [{"id": n, "text": " ".join(np.random.default_rng(n).choice(tiny.WORDS, 9
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr(building, "SMALLEST_SHARD", 8)
+    monkeypatch.setattr(writing, "SMALLEST_SHARD", 8)
 
 
 def everything(index):

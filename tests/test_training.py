@@ -1,13 +1,12 @@
 """Whole training runs with tiny models."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import read_jsonl, write_jsonl
+from helpers import launch_two_ranks, read_jsonl, write_jsonl
 from safetensors.torch import load_file
 from transformers import T5ForConditionalGeneration
 
@@ -155,26 +154,11 @@ main()
 def test_two_ranks_and_accumulation_match_one_process(ralm, command, questions, tmp_path, kind):
     keys = [f"eval_data={questions}", "retriever_mode=full", "refresh=3"] if kind == "ddp" else []
     ralm(*command, *keys, "--out", tmp_path / "one")
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc_per_node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
     arguments = [*command, *keys, "micro_batch_size=1", "--out", str(tmp_path / "two")]
     for stop in [None] if kind == "ddp" else [3, None]:  # The sharded run is also stopped and resumed.
         (tmp_path / "sharded.py").write_text(FSDP_ON_CPU.replace("STOP", str(stop)))
         program = ["-m", "ralm_lab"] if kind == "ddp" else [str(tmp_path / "sharded.py")]
-        done = subprocess.run(
-            [*launch, *program, *arguments],
-            capture_output=True,
-            text=True,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            timeout=300,
-        )
+        done = launch_two_ranks(*program, *arguments)
         assert (done.returncode == 0) == (stop is None), done.stderr[-4000:]
     assert kind == "ddp" or "Resuming from step 2" in done.stderr
     torch.testing.assert_close(weights(tmp_path / "two/model"), weights(tmp_path / "one/model"), atol=1e-4, rtol=0)

@@ -1,6 +1,6 @@
 """What each step trains on. A batch depends only on the seed and the step, so a resumed run needs no saved position."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -74,7 +74,9 @@ class Pool:
 
 
 class TrainingData:
-    def __init__(self, recipe: Recipe, index: Index | None) -> None:
+    def __init__(
+        self, recipe: Recipe, index: Index | None, examples: Mapping[str, Sequence[Example]] | None = None
+    ) -> None:
         self.recipe = recipe
         self.pools: list[Pool] = []
         self.held_out: list[Pool] = []
@@ -82,7 +84,8 @@ class TrainingData:
         for (task, files), (_, eval_files) in zip(
             *map(recipe.files_by_task, (recipe.data, recipe.eval_data)), strict=True
         ):
-            pool = _load(task, files, index)
+            ready = [example for name in files for example in (examples or {}).get(name, ())]
+            pool = Pool.of(task, ready) if ready else _load(task, files, index)
             # Which rows are held out does not change with the seed, so that runs can be compared.
             if eval_files:
                 given = _load(task, eval_files, index)

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from indexing.index import Index
-from ralm.atlas import Atlas, attention_prior
+from ralm.atlas import Atlas
 from ralm.common.batching import regroup
 from ralm.common.devices import Placement
+from ralm.common.ranks import current_ranks
 from ralm.encoder import TextEncoder
 from ralm.model_folder import ModelSettings, has_retriever
 from ralm.passages import Hit
-from ralm.reader.memory import Memory
 from ralm.reader.prompts import Prompter
 from ralm.reader.t5 import FusionT5, pad_targets
 from ralm.reader.templates import TEMPLATES
@@ -35,7 +35,8 @@ def load_atlas(recipe: Recipe, checkpoint: str | None, index: Index | None, plac
         # Once the passage encoder has moved, the index is stale by design until its next refresh.
         is_stale = checkpoint is not None and recipe.retriever_mode == "full"
         retriever = Retriever.load(source, None if is_stale else index, placement)
-        retriever.index, retriever.rerank = index, recipe.rerank
+        retriever.use_index(index)
+        retriever.rerank = recipe.rerank
     network = FusionT5.load(name, placement.dtype).to(placement.device)
     return Atlas(network, Prompter.load(name, templates), retriever, placement, recipe.passages, recipe.prior, name)
 
@@ -73,17 +74,16 @@ class Learner(nn.Module):
         examples = [lesson.example for lesson in lessons]
         self.eval()  # Dropout is only for the reader's own loss.
         hits = atlas.retrieve(examples)
-        inputs = [
-            atlas.prompter.inputs(e, [hit.passage for hit in own])[0] for e, own in zip(examples, hits, strict=True)
-        ]
+        current_ranks().wait()  # Another rank may still need this one's shards.
+        readings = atlas.prepare(examples, hits)
+        inputs = [reading.inputs for reading in readings]
         targets = pad_targets([[lesson.target] for lesson in lessons], atlas.placement.device)
         reader_loss = retriever_loss = torch.zeros((), device=targets.device)
         states = None
         if recipe.reader_lr:
             self.reader.train()
             states = self._encode(inputs)
-            memory = Memory.fuse(states, [attention_prior(own, atlas.prior) for own in hits])
-            reader_loss = -self.reader.target_logprobs(targets, memory).sum()
+            reader_loss = -self.reader.target_logprobs(targets, atlas.fuse(states, readings)).sum()
         if recipe.trains_retriever:
             self.reader.eval()
             with torch.no_grad():
@@ -127,6 +127,7 @@ class Learner(nn.Module):
         if self.recipe.retriever_mode == "full" and hits:
             return encoder([encoder.passage_text(hit.passage) for hit in hits], "passage")
         rows, index = [hit.row for hit in hits if hit.row is not None], self.retriever.index
-        if isinstance(index, Index) and len(rows) == len(hits):  # The frozen encoder would give the same again.
+        # The frozen encoder would give the same again.
+        if isinstance(index, Index) and index.is_exact and len(rows) == len(hits):
             return torch.from_numpy(index.vectors(rows)).to(encoder.placement.device)
         return torch.from_numpy(encoder.embed_passages([hit.passage for hit in hits])).to(encoder.placement.device)

@@ -2,28 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
+from ralm.common.configs import Schema, checked, read_config
 from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
-from ralm.common.rows import read_text
 from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, parse_prior
 from ralm.tasks.loading import READERS
 
@@ -31,14 +24,10 @@ PRETRAINING_TASKS = ("mlm", "lm", "section")
 # Each teacher's scores have their own scale.
 _TEACHER_TEMPERATURES = {"pdist": 0.1, "loop": 0.1, "adist": 0.01, "emdr2": 1.0, "none": 1.0}
 _REFRESH_RANGE = re.compile(r"(\d+)-(\d+):([1-9]\d*)")
-# A wheel carries the recipes inside this package; a checkout keeps them beside it.
-_RECIPE_FOLDERS = (Path(__file__).with_name("recipes"), Path(__file__).parent.with_name("configs"))
 
 
-class Recipe(BaseModel):
+class Recipe(Schema):
     """docs/training.md explains each key."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     task: list[str] = ["qa"]
     data: list[str] = []
@@ -148,45 +137,12 @@ class Recipe(BaseModel):
 
 def load_recipe(name: StrPath, overrides: Sequence[str] = ()) -> list[Recipe]:
     """The stages, in order. Keys under `pretrain` make a first stage, which takes the other keys except the data."""
-    if malformed := [override for override in overrides if "=" not in override]:
-        raise UserError(f"{malformed[0]!r} is not an override. Write key=value, such as steps=300.")
-    path = _find(str(name))
-    try:
-        written = OmegaConf.create(read_text(path))
-        if not isinstance(written, DictConfig):
-            raise UserError(f"{path}: a recipe is a mapping of keys to values.")
-        merged = OmegaConf.merge(written, OmegaConf.from_dotlist(list(overrides)))
-        keys: Any = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
-    except MissingMandatoryValue as error:
-        raise UserError(f"The recipe {name} needs {error.full_key}=VALUE.") from None
-    except (yaml.YAMLError, OmegaConfBaseException, TypeError) as error:
-        raise UserError(
-            f"The recipe {path} or an override cannot be read: {' '.join(str(error).split())[:300]}"
-        ) from None
+    keys = read_config("recipe", name, overrides)
     pretrain = keys.pop("pretrain", None)
     if not pretrain:
-        return [_checked(keys, "")]
+        return [checked(Recipe, keys, "recipe")]
     if not isinstance(pretrain, dict):
         raise UserError("pretrain takes keys of its own, such as pretrain.steps=100, or null to skip it.")
-    last = _checked(keys, "")
-    return [_checked(keys | {"task": "mlm", "data": [], "eval_data": [], "shots": None} | pretrain, "pretrain."), last]
-
-
-def _find(name: str) -> Path:
-    if Path(name).is_file():
-        return Path(name)
-    named = {path.stem: path for folder in _RECIPE_FOLDERS[::-1] for path in sorted(folder.glob("*.yaml"))}
-    if name not in named:
-        raise unknown("recipe or file", name, named)
-    return named[name]
-
-
-def _checked(keys: dict[str, Any], prefix: str) -> Recipe:
-    try:
-        return Recipe.model_validate(keys)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
-            raise unknown("recipe key", key, Recipe.model_fields) from None
-        raise UserError(f"{prefix}{key}={problem['input']}: {problem['msg']}.") from None
+    last = checked(Recipe, keys, "recipe")
+    first: dict[str, Any] = keys | {"task": "mlm", "data": [], "eval_data": [], "shots": None} | pretrain
+    return [checked(Recipe, first, "recipe", "pretrain."), last]

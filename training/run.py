@@ -1,10 +1,7 @@
 """Starts a training run: checks its inputs, sets accelerate up, and runs its stages in turn."""
 
-import atexit
-import gc
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +13,13 @@ from indexing.index import Index
 from ralm.common.devices import Placement
 from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
+from ralm.common.folders import OutputFolder
 from ralm.common.pretrained import model_identity
-from ralm.common.progress import show_progress
+from ralm.common.ranks import join_ranks
+from ralm.tasks.example import Example
 from training.data import TrainingData
 from training.recipe import Recipe
-from training.stage import Stage
+from training.stage import TRAINING_FORMAT, Stage
 
 # Keys that change how a run is computed or where its inputs lie, but not what it learns.
 _FREE_TO_CHANGE = {
@@ -39,16 +38,23 @@ def train(
     stages: Recipe | Sequence[Recipe],
     out: StrPath,
     *,
+    examples: Mapping[str, Sequence[Example]] | None = None,
     device: str = "auto",
     dtype: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Trains, resumes, or finds the run finished. Returns its summary on the main rank, and nothing on the others."""
+    """Trains, resumes, or finds the run finished. Returns its summary on the main rank, and nothing on the others.
+
+    `examples` stand in for the entries of a recipe's `data` that are its keys.
+    """
     recipes = [stages] if isinstance(stages, Recipe) else list(stages)
+    if not device.endswith(":0") and ":" in device:
+        raise unknown("device for training", device, ["auto", "cpu"])
     placement = Placement.choose(device, dtype)
     accelerator = _accelerator(recipes[-1], placement, Path(out))
+    ranks = join_ranks()
     indexes = [Index.open(recipe.index) if recipe.index else None for recipe in recipes]
-    data = [TrainingData(recipe, index) for recipe, index in zip(recipes, indexes, strict=True)]
+    data = [TrainingData(recipe, index, examples) for recipe, index in zip(recipes, indexes, strict=True)]
     settings: dict[str, Any] = {}
     for prefix, recipe, index, own in zip(["pretrain.", ""][-len(recipes) :], recipes, indexes, data, strict=True):
         if recipe.batch_size % accelerator.num_processes:
@@ -59,18 +65,17 @@ def train(
         settings |= {
             prefix + key: value for key, value in (recipe.model_dump(exclude=_FREE_TO_CHANGE) | inputs).items()
         }
-    with ExitStack() as stack:
-        last = Stage(stack, accelerator, placement, Path(out), settings, overwrite)
+    with OutputFolder(out, TRAINING_FORMAT, settings, overwrite, ranks) as folder:
+        last = Stage(folder, accelerator, placement)
         start, index = None, indexes[-1]
-        if len(recipes) > 1 and not last.manifest.get("complete"):
+        if len(recipes) > 1 and not folder.complete:
             last.begin(recipes[-1])
-            first = Stage(stack, accelerator, placement, Path(out) / "pretrain", settings, False)
-            first.run(recipes[0], data[0], indexes[0], None)
+            with OutputFolder(folder.path / "pretrain", TRAINING_FORMAT, settings, False, ranks) as first:
+                Stage(first, accelerator, placement).run(recipes[0], data[0], indexes[0], None)
             start = first.path / "model"
             index = Index.open(first.path / "index") if recipes[0].retriever_mode == "full" else index
         last.run(recipes[-1], data[-1], index, start)
-    accelerator.wait_for_everyone()
-    return last.summary() if accelerator.is_main_process else {}
+    return last.summary() if ranks.is_main else {}
 
 
 def _accelerator(recipe: Recipe, placement: Placement, out: Path) -> Any:
@@ -79,29 +84,16 @@ def _accelerator(recipe: Recipe, placement: Placement, out: Path) -> Any:
         raise UserError(f"The tracker {missing[0]!r} is unknown to accelerate, or its package is not installed.")
     if recipe.fsdp and placement.device.type != "cuda":
         raise UserError("fsdp=true needs GPUs, and a launcher such as accelerate launch.")
-    if placement.device.index:
-        raise unknown("device for training", str(placement.device), ["auto", "cpu"])
     plugin = None
     if recipe.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true":
         plugin = fsdp_plugin()
-    accelerator = Accelerator(
+    return Accelerator(
         cpu=placement.device.type == "cpu",
         mixed_precision="bf16" if placement.dtype == torch.bfloat16 else "no",
         fsdp_plugin=plugin,
         log_with=recipe.trackers or None,
         project_dir=str(out / "trackers"),
     )
-    if not accelerator.is_main_process:
-        show_progress(False)
-    atexit.register(_leave_process_group)
-    return accelerator
-
-
-def _leave_process_group() -> None:
-    """Its threads abort the process if they are still running when the interpreter shuts down."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        gc.collect()  # The wrapped model holds on to the group.
-        torch.distributed.destroy_process_group()
 
 
 def fsdp_plugin() -> Any:

@@ -2,15 +2,13 @@
 
 import math
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
-from accelerate.utils import gather_object
 
-from indexing.index import Index
+from indexing.index import Index, searching_together
 from indexing.refreshing import reencode_shards, write_reencoded_manifest
 from ralm.common.devices import Placement
 from ralm.common.errors import UserError
@@ -31,30 +29,21 @@ TRAINING_FORMAT = Format(
 
 
 class Stage:
-    """Only the main rank holds the folder and writes its manifest; the others are sent a copy after each change."""
+    """Every rank goes through it, and the main one writes."""
 
-    def __init__(
-        self,
-        stack: ExitStack,
-        accelerator: Any,
-        placement: Placement,
-        path: Path,
-        settings: dict[str, Any],
-        overwrite: bool,
-    ) -> None:
-        self.accelerator, self.path = accelerator, path
+    def __init__(self, folder: OutputFolder, accelerator: Any, placement: Placement) -> None:
+        self.folder, self.ranks, self.path, self.accelerator = folder, folder.ranks, folder.path, accelerator
         self.placement = Placement(accelerator.device, placement.dtype)
-        self.folder = None
-        if accelerator.is_main_process:
-            self.folder = stack.enter_context(OutputFolder(path, TRAINING_FORMAT, settings, overwrite))
-        self.log = Journal(path / "log.jsonl")
-        self._share_manifest()
+        self.log = Journal(self.path / "log.jsonl")
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.folder.manifest
 
     def begin(self, recipe: Recipe) -> None:
-        if self.folder:
-            self.folder.begin(last=None, best=None, index=None)
+        self.folder.begin(last=None, best=None, index=None)
+        if self.ranks.is_main:
             write_text(self.path / "config.yaml", yaml.safe_dump(recipe.model_dump(), sort_keys=False))
-        self._share_manifest()
 
     def run(self, recipe: Recipe, data: TrainingData, index: Index | None, start: Path | None) -> None:
         if self.manifest.get("complete"):
@@ -78,10 +67,10 @@ class Stage:
     def _train(self, done: int | None) -> None:
         recipe, accelerator = self.recipe, self.accelerator
         resumed = None if done is None else str(self._checkpoint_path(done))
+        refreshed = self.manifest.get("index")
+        self.index = Index.open(self.path / refreshed) if refreshed else self.given_index
         # The weights stay in fp32; bf16 is only for the arithmetic.
-        learner = Learner(
-            load_atlas(recipe, resumed, self._index(), Placement(accelerator.device, torch.float32)), recipe
-        )
+        learner = Learner(load_atlas(recipe, resumed, self.index, Placement(accelerator.device, torch.float32)), recipe)
         checkpointer = Checkpointer(learner, accelerator.is_main_process)
         stepper = Stepper(learner, accelerator)
         self.begin(recipe)
@@ -94,7 +83,8 @@ class Stage:
             self._checkpoint(0, checkpointer, stepper)
         with progress("Steps", recipe.steps, done or 0) as advance:
             for step in range((done or 0) + 1, recipe.steps + 1):
-                figures = stepper.step(step - 1, self.data.batch(step - 1, learner.atlas.prompter))
+                with searching_together(self.index):
+                    figures = stepper.step(step - 1, self.data.batch(step - 1, learner.atlas.prompter))
                 self._stop_unless_finite(step, figures)
                 self._record(step, figures)
                 advance(1)
@@ -110,61 +100,54 @@ class Stage:
 
     def _checkpoint(self, step: int, checkpointer: Checkpointer, stepper: Stepper) -> None:
         """Refresh and evaluation read the saved model, so they work alike however the live one is sharded."""
-        recipe, accelerator, path = self.recipe, self.accelerator, self._checkpoint_path(step)
-        if not all(gather_object([checkpointer.is_finite()])):
+        recipe, ranks, path = self.recipe, self.ranks, self._checkpoint_path(step)
+        if not all(ranks.gather(checkpointer.is_finite())):
             self._stop_unless_finite(step, {"weights": math.nan})
         checkpointer.save(path, stepper.optimizer)
-        accelerator.wait_for_everyone()
+        ranks.wait()
         state: dict[str, Any] = {"last": step}
-        index = self._index()
         if recipe.refreshes_at(step):
             state["index"] = f"indexes/step-{step}"
-            index = checkpointer.learner.retriever.index = self._reencode(path, self.path / state["index"])
+            self.index = self._reencode(path, self.path / state["index"])
+            checkpointer.learner.retriever.use_index(self.index)
         if self._evaluates_at(step):
-            atlas = load_atlas(recipe, str(path), index, self.placement)
-            lessons = self.data.evaluation(atlas.prompter)[accelerator.process_index :: accelerator.num_processes]
-            metrics = validation_metrics(gather_object([validation_sums(atlas, lessons)]))
+            atlas = load_atlas(recipe, str(path), self.index, self.placement)
+            lessons = self.data.evaluation(atlas.prompter)[ranks.number :: ranks.count]
+            with searching_together(self.index):
+                metrics = validation_metrics(ranks.gather(validation_sums(atlas, lessons)))
             self._stop_unless_finite(step, metrics)
             self._record(step, metrics)
             notice(f"Step {step:,}: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
             best = self.manifest["best"]
             if step and (not best or merit(metrics) >= merit(best["metrics"])):
                 state["best"] = {"step": step, "metrics": metrics}
-        if self.folder:
-            self.folder.commit(**state)
-            self._prune()
-        self._share_manifest()
+        self.folder.commit(**state)
+        ranks.on_main(self._prune)
 
     def _finish(self) -> None:
         manifest = self.manifest
         chosen = self._checkpoint_path(manifest["best"]["step"] if manifest["best"] else manifest["last"])
-        if self.folder:
+        if self.ranks.is_main:
             with atomic(self.path / "model") as partial:
                 shutil.copytree(chosen, partial, ignore=shutil.ignore_patterns(OPTIMIZER_NAME))
-        self.accelerator.wait_for_everyone()
+        self.ranks.wait()
         if self.recipe.retriever_mode == "full":
             self._reencode(self.path / "model", self.path / "index")
-        if self.folder:
-            self.folder.commit(complete=True, index=None)
-            self._prune()
-        self._share_manifest()
+        self.folder.commit(complete=True, index=None)
+        self.ranks.on_main(self._prune)
 
     def _reencode(self, model: Path, out: Path) -> Index:
         assert self.given_index is not None
-        accelerator, partial = self.accelerator, out.with_name(out.name + PARTIAL)
+        ranks, partial = self.ranks, out.with_name(out.name + PARTIAL)
         encoder = TextEncoder.load(str(model), "passage", self.placement)
-        mine = range(accelerator.process_index, len(self.given_index.shards), accelerator.num_processes)
-        entries = gather_object(reencode_shards(self.given_index, encoder, partial, mine))
-        if self.folder:
+        mine = range(ranks.number, len(self.given_index.shards), ranks.count)
+        entries = sum(ranks.gather(reencode_shards(self.given_index, encoder, partial, mine)), [])
+        if ranks.is_main:
             write_reencoded_manifest(self.given_index, encoder, partial, entries)
             remove(out)
             partial.replace(out)
-        accelerator.wait_for_everyone()
+        ranks.wait()
         return Index.open(out)
-
-    def _index(self) -> Index | None:
-        refreshed = self.manifest.get("index")
-        return Index.open(self.path / refreshed) if refreshed else self.given_index
 
     def _evaluates_at(self, step: int) -> bool:
         return bool(self.data.held_out) and (step % self.recipe.eval_every == 0 or step == self.recipe.steps)
@@ -173,8 +156,7 @@ class Stage:
         return self.path / "checkpoints" / f"step-{step}"
 
     def _prune(self) -> None:
-        assert self.folder
-        manifest = self.folder.manifest
+        manifest = self.manifest
         kept = {self._checkpoint_path(manifest["last"]), self.path / str(manifest["index"])}
         kept |= {self._checkpoint_path(manifest["best"]["step"])} if manifest["best"] else set()
         for entry in {*self.path.glob("checkpoints/step-*"), *self.path.glob("indexes/step-*")} - kept:
@@ -193,14 +175,11 @@ class Stage:
             )
 
     def _record(self, step: int, figures: dict[str, float]) -> None:
-        if self.folder:
+        if self.ranks.is_main:
             self.log.append([{"step": step} | figures])
         self.accelerator.log(figures, step=step)
 
     def _forget_log_after(self, step: int) -> None:
-        if self.folder and self.log.path.exists():
+        if self.ranks.is_main and self.log.path.exists():
             with atomic(self.log.path) as partial:
                 Journal(partial).append(entry for entry in self.log if entry["step"] <= step)
-
-    def _share_manifest(self) -> None:
-        self.manifest: dict[str, Any] = gather_object([self.folder.manifest] if self.folder else [])[0]

@@ -2,9 +2,8 @@
 
 import torch
 
-from ralm.atlas import Atlas, attention_prior
+from ralm.atlas import Atlas
 from ralm.common.batching import chunks
-from ralm.reader.memory import Memory
 from ralm.reader.t5 import pad_targets
 from ralm.settings import Decoding
 from ralm.tasks.grading import grade
@@ -21,10 +20,8 @@ def validation_sums(atlas: Atlas, lessons: list[Lesson]) -> dict[str, float]:
     for batch in chunks(lessons, _LESSONS_AT_ONCE):
         examples = [lesson.example for lesson in batch]
         hits = atlas.retrieve(examples)
-        inputs = [
-            atlas.prompter.inputs(e, [hit.passage for hit in own])[0] for e, own in zip(examples, hits, strict=True)
-        ]
-        memory = Memory.fuse(atlas.encode(inputs), [attention_prior(own, atlas.prior) for own in hits])
+        readings = atlas.prepare(examples, hits)
+        memory = atlas.fuse(atlas.encode([reading.inputs for reading in readings]), readings)
         targets = pad_targets([[lesson.target] for lesson in batch], atlas.placement.device)
         sums["loss"] -= atlas.network.target_logprobs(targets, memory).sum().item()
         sums["tokens"] += sum(len(lesson.target) for lesson in batch)

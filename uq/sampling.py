@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ralm.common.errors import UserError
 from ralm.settings import Decoding
 from ralm.tasks.example import Example
 from uq.generators.base import Generator, Request
@@ -35,6 +36,19 @@ def sample(
     decoding = choose_decoding(is_ralm, beams, n, temperature, top_p, max_new_tokens, seed)
     examples = [Example.of(prompt) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]
     return generate_records(as_generator(generator), examples, decoding)
+
+
+def generator_for(model: str | None, base_url: str | None, device: str, dtype: str, concurrency: int = 8) -> Generator:
+    """The endpoint at `base_url`, or else a local model."""
+    if not model:
+        raise UserError("--base-url needs --model, the name that the endpoint knows its model by.")
+    if base_url:
+        from uq.generators.api import ApiGenerator
+
+        return ApiGenerator(model, base_url, concurrency)
+    from uq.generators.local import LocalGenerator
+
+    return LocalGenerator(model, device, dtype)
 
 
 def as_generator(generator: "Atlas | Generator") -> Generator:

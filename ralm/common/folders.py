@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ralm.common.errors import UserError
+from ralm.common.errors import SettingsDiffer, UserError
 from ralm.common.files import PARTIAL, StrPath, remove, write_json
+from ralm.common.ranks import Ranks
 
 LOCK_NAME = ".ralm-lock"
 MANIFEST_NAME = "manifest.json"
@@ -47,39 +48,36 @@ class Format:
         return manifest
 
     def write(self, path: Path, manifest: dict[str, Any]) -> None:
-        write_json(path / MANIFEST_NAME, {"format": f"ralm-{self.name}", "format_version": self.version, **manifest})
+        stamp = {"format": f"ralm-{self.name}", "format_version": self.version}
+        write_json(path / MANIFEST_NAME, stamp | manifest | stamp)
 
 
 class OutputFolder:
     """Holds a folder's lock. `manifest` is what an earlier run with the same `settings` committed, if there was one.
 
     Nothing old is removed before `begin`, so a command that fails while loading its inputs costs no earlier result.
-    With `settings=None` the folder must exist, and is taken as it is.
+    With `settings=None` the folder must exist, and is taken as it is. With `ranks`, all of them make the same calls;
+    the main one writes, and the others get its manifest.
     """
 
-    def __init__(self, path: StrPath, kind: Format, settings: dict[str, Any] | None, overwrite: bool = False) -> None:
+    def __init__(
+        self,
+        path: StrPath,
+        kind: Format,
+        settings: dict[str, Any] | None,
+        overwrite: bool = False,
+        ranks: Ranks | None = None,
+    ) -> None:
         from filelock import FileLock
 
-        self.path, self.kind, self._overwrite = Path(path), kind, overwrite
+        self.path, self.kind, self._overwrite, self.ranks = Path(path), kind, overwrite, ranks or Ranks()
         self._settings = json.loads(json.dumps(settings))
         self._lock = FileLock(self.path / LOCK_NAME, timeout=0)
         self.manifest: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
-        from filelock import Timeout
-
-        if self._settings is None:
-            self.kind.read(self.path)
-        self._refuse_foreign()
-        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire()
-        except Timeout:
-            raise UserError(f"Another ralm command is writing to {self.path}. Wait for it to end.") from None
-        try:
-            if self.kind.is_at(self.path) and (not self._overwrite or self._is_stopped_overwrite()):
-                self.manifest = self.kind.read(self.path)
-                self._refuse_other_settings()
+            self.manifest = self.ranks.on_main(self._open)
         except BaseException:
             self._lock.release()
             raise
@@ -94,19 +92,41 @@ class OutputFolder:
 
     def begin(self, **state: Any) -> None:
         """Call before writing anything. Unless work is being resumed, clears our old files and commits `state`."""
-        if self.manifest:
-            return
+        if not self.manifest:
+            self.ranks.on_main(self._clear)
+            self.commit(settings=self._settings, complete=False, overwrites=self._overwrite, **state)
+
+    def commit(self, **state: Any) -> None:
+        self.manifest.update(state)
+        self.ranks.on_main(lambda: self.kind.write(self.path, self.manifest))
+
+    def _open(self) -> dict[str, Any]:
+        from filelock import Timeout
+
+        if self._settings is None:
+            self.kind.read(self.path)
+        self._refuse_foreign()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise UserError(f"Another ralm command is writing to {self.path}. Wait for it to end.") from None
+        if not self.kind.is_at(self.path) or (self._overwrite and not self._is_stopped_overwrite()):
+            return {}
+        manifest = self.kind.read(self.path)
+        if manifest["settings"] is None:
+            return {}
+        if self._settings is not None and manifest["settings"] != self._settings:
+            raise SettingsDiffer.at(self.path, manifest["settings"], self._settings)
+        return manifest
+
+    def _clear(self) -> None:
         if self.kind.is_at(self.path):
             # First disown the old files: whatever a kill leaves of them then matches no command.
             self.kind.write(self.path, {"settings": None})
             for pattern in self.kind.contents:
                 for entry in [*self.path.glob(pattern), *self.path.glob(pattern + PARTIAL)]:
                     remove(entry)
-        self.commit(settings=self._settings, complete=False, overwrites=self._overwrite, **state)
-
-    def commit(self, **state: Any) -> None:
-        self.manifest.update(state)
-        self.kind.write(self.path, self.manifest)
 
     def _is_stopped_overwrite(self) -> bool:
         """The same command with --overwrite was killed, so its repeat resumes it."""
@@ -119,18 +139,3 @@ class OutputFolder:
         ours = (LOCK_NAME, MANIFEST_NAME + PARTIAL, ".DS_Store")
         if not self.path.is_dir() or any(entry.name not in ours for entry in self.path.iterdir()):
             raise UserError(f"{self.path} exists and is not a ralm {self.kind.name}. Choose a new or empty folder.")
-
-    def _refuse_other_settings(self) -> None:
-        old = self.manifest["settings"]
-        if old is None:
-            self.manifest = {}
-        elif self._settings is not None and old != self._settings:
-            raise settings_differ(self.path, old, self._settings)
-
-
-def settings_differ(path: Path, old: dict[str, Any], new: dict[str, Any]) -> UserError:
-    changed = sorted(key for key in old | new if old.get(key) != new.get(key))
-    return UserError(
-        f"{path} was made with other settings or inputs ({', '.join(changed)}). "
-        "Choose another place, or pass --overwrite to replace it."
-    )

@@ -40,6 +40,7 @@ def demo(
 def ask(
     question: str,
     index: o.OptionalIndex = None,
+    fields: o.Fields = None,
     model: o.Reader = DEFAULT_READER,
     passages: o.Passages = DEFAULT_PASSAGES,
     prior: o.Prior = "model",
@@ -66,8 +67,8 @@ def ask(
     from uq.models import Models
 
     decoding = Decoding(beams, outputs, temperature, top_p, max_new_tokens, seed)
-    example, named, opened = Example.of(question), check_methods(o.split(methods)), evaluation.open_index(index)
-    fitted = o.load_calibrator(calibrator)
+    example, named = Example.of(question), check_methods(o.split(methods))
+    opened, fitted = evaluation.open_index(index, fields or ()), o.load_calibrator(calibrator)
 
     from ralm.atlas import Atlas
 
@@ -88,6 +89,7 @@ def evaluate(
     ],
     out: o.RunOut,
     index: o.OptionalIndex = None,
+    fields: o.Fields = None,
     model: o.Reader = DEFAULT_READER,
     limit: o.Limit = None,
     passages: o.Passages = DEFAULT_PASSAGES,
@@ -129,6 +131,7 @@ def evaluate(
         decoding=Decoding(beams, outputs, temperature, top_p, max_new_tokens, seed, search_options),
         methods=o.split(methods),
         labels=o.split(labels),
+        fields=fields or (),
         debias=debias,
         allow_own_paper=allow_own_paper,
         models=Models(nli, nli_labels, hypothesis_first, cache=cache, device=device, dtype=dtype),

@@ -26,7 +26,7 @@ def build(
     out: Annotated[Path, Option(help="The index folder. A killed build resumes when the command is repeated.")],
     encoder: Annotated[str, Option(help="A hub name, a folder, or a trained or imported model.")] = DEFAULT_ENCODER,
     chunk_words: Annotated[int, Option(help="The most words in a passage; 0 keeps rows whole.")] = 100,
-    type: Annotated[str, Option(help="The kind of FAISS index: flat.")] = "flat",
+    type: o.IndexType = "flat",
     text_column: TextColumn = None,
     device: o.Device = "auto",
     dtype: o.Dtype = "auto",
@@ -78,17 +78,20 @@ def search(
     index: Path,
     query: str,
     k: Annotated[int, Option("-k", min=1, help="How many passages.")] = 10,
+    fields: o.Fields = None,
     model: QueryModel = None,
     device: o.Device = "auto",
     dtype: o.Dtype = "auto",
     json: o.Json = False,
 ) -> None:
     """Find the passages that best match a query."""
-    from indexing.index import Index
+    from indexing.index import Index, searching_together
     from ralm.tasks.example import Example
 
-    text = Example.of(query).query
-    found = [hit.to_json() for hit in _retriever(Index.open(index), model, device, dtype).search([text], k)[0]]
+    text, opened = Example.of(query).query, Index.open(index).within(fields or ())
+    retriever = _retriever(opened, model, device, dtype)
+    with searching_together(opened):
+        found = [hit.to_json() for hit in retriever.search([text], k)[0]]
     if json:
         print_json(found)
     else:

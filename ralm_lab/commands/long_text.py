@@ -42,7 +42,7 @@ def sample(
 ) -> None:
     """Sample answers from a local model or an API. A repeat draws only what is missing."""
     from ralm_lab.sample_file import sample_to_file
-    from uq.sampling import LONG_TEXT_SAMPLES, LONG_TEXT_TEMPERATURE, as_generator, choose_decoding
+    from uq.sampling import LONG_TEXT_SAMPLES, LONG_TEXT_TEMPERATURE, as_generator, choose_decoding, generator_for
 
     if index and base_url:
         raise UserError("--index is for the RALM, and --base-url for an API. Give one of them.")
@@ -56,7 +56,7 @@ def sample(
 
         generator = as_generator(Atlas.load(model, open_index(index), passages=passages, device=device, dtype=dtype))
     else:
-        generator = o.generator_for(model, base_url, device, dtype, concurrency)
+        generator = generator_for(model, base_url, device, dtype, concurrency)
     drawn = sample_to_file(generator, prompts, out, decoding, limit=limit, overwrite=overwrite)
     print_values({"records": str(out), "responses_drawn": drawn}, json)
 
@@ -92,11 +92,12 @@ def score(
     from ralm_lab.record_files import Columns
     from ralm_lab.saved_samples import score_file
     from uq.models import Models
+    from uq.sampling import generator_for
 
     columns = Columns(
         answer_column, samples_column, prompt_column, id_column, gold_column, quality_column, group_column
     )
-    helper = o.generator_for(model, base_url, device, dtype) if model or base_url else None
+    helper = generator_for(model, base_url, device, dtype) if model or base_url else None
     models = Models(nli, nli_labels, hypothesis_first, encoder, helper, cache, device, dtype)
     run = score_file(
         file,
@@ -136,8 +137,9 @@ def factscore(
     from ralm_lab.factscore import factscore_file
     from ralm_lab.record_files import Columns
     from uq.models import Models
+    from uq.sampling import generator_for
 
-    helper = o.generator_for(model, base_url, device, dtype) if model or base_url else None
+    helper = generator_for(model, base_url, device, dtype) if model or base_url else None
     models = Models(nli, nli_labels, hypothesis_first, encoder, helper, cache, device, dtype)
     run = factscore_file(
         file,

@@ -56,10 +56,11 @@ def index(
     path: Annotated[Path, Argument(help="The folder with embeddings.N.pt and passages.N.pt.")],
     out: Annotated[Path, Option(help="The index folder to write.")],
     model: Annotated[str | None, Option("--model", "--encoder", help="The imported checkpoint that built it.")] = None,
+    type: o.IndexType = "flat",
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
     """Convert a saved ATLAS index."""
     from indexing.atlas_index import import_index
 
-    print_values(import_index(path, out, model, overwrite).info(), json)
+    print_values(import_index(path, out, model, overwrite, type).info(), json)

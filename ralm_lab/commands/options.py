@@ -5,11 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ralm.common.errors import UserError
-
 if TYPE_CHECKING:
     from uq.calibration.calibrator import Calibrator
-    from uq.generators.base import Generator
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier command of this kind wrote there.")]
@@ -20,6 +17,8 @@ RunOut = Annotated[Path, Option(help="The run folder to write. A killed run resu
 
 Reader = Annotated[str, Option(help="A T5 by hub name or folder, or a trained or imported model's folder.")]
 OptionalIndex = Annotated[Path | None, Option(help="The index to retrieve from. Without one: closed book.")]
+IndexType = Annotated[str, Option(help="flat (exact), or the smaller fp16, sq8 or ivfpq.")]
+Fields = Annotated[list[str] | None, Option("--field", help="Search only this field of study; repeat it for several.")]
 Passages = Annotated[int, Option(help="Passages per question.")]
 Prior = Annotated[str, Option(help="The retrieval prior's temperature, or off. By default the model's own setting.")]
 
@@ -55,17 +54,3 @@ def load_calibrator(path: Path | None) -> "Calibrator | None":
     from uq.calibration.calibrator import Calibrator
 
     return Calibrator.load(path) if path else None
-
-
-def generator_for(
-    model: str | None, base_url: str | None, device: str, dtype: str, concurrency: int = 8
-) -> "Generator":
-    if not model:
-        raise UserError("--base-url needs --model, the name that the endpoint knows its model by.")
-    if base_url:
-        from uq.generators.api import ApiGenerator
-
-        return ApiGenerator(model, base_url, concurrency)
-    from uq.generators.local import LocalGenerator
-
-    return LocalGenerator(model, device, dtype)

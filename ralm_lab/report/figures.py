@@ -59,7 +59,10 @@ def risk_coverage_curves(curves: Mapping[str, tuple[Sequence[Outcome], str]]) ->
         uncertainty, quality = graded(outcomes, method)
         if len(quality):
             coverage, risk = (_thinned(values) for values in risk_coverage(uncertainty, quality))
-            line = {"color": _COLOURS[number % len(_COLOURS)], "dash": _DASHES[number % len(_DASHES)]}
+            line = {
+                "color": _COLOURS[number % len(_COLOURS)],
+                "dash": _DASHES[(number + number // len(_COLOURS)) % len(_DASHES)],
+            }
             mode = "lines" if len(coverage) > 10 else "lines+markers"
             traces.append(
                 {"type": "scatter", "mode": mode, "name": escape(name), "x": coverage, "y": risk, "line": line}

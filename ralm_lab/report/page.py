@@ -1,5 +1,7 @@
 """One self-contained HTML file for one run or several."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from heapq import nsmallest
 from importlib.metadata import distribution
 from pathlib import Path
@@ -10,7 +12,8 @@ from jinja2 import Environment, PackageLoader
 
 from ralm.common.files import write_text
 from ralm_lab.report import figures, tables
-from ralm_lab.wording import verdict
+from ralm_lab.report.spreadsheets import to_csv, write_tables
+from ralm_lab.wording import comparison_verdict, verdict
 from uq.records import Item
 
 if TYPE_CHECKING:
@@ -21,17 +24,40 @@ _MISTAKES_SHOWN = 10
 _CURVES_SHOWN = 4
 
 
-def write_report(named: dict[str, "Run"], out: Path) -> None:
-    comparison = None
+@dataclass(frozen=True)
+class Finding:
+    """A question that several runs answer together."""
+
+    title: str
+    verdict: str
+    tables: list[tables.Table]
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {table.title: table.plain() for table in self.tables}
+        rows = {
+            title: [dict(zip(header, row, strict=True)) for row in rest] for title, (header, *rest) in plain.items()
+        }
+        return {"verdict": self.verdict, "tables": rows}
+
+
+def write_report(named: dict[str, "Run"], out: Path, findings: Sequence[Finding] = ()) -> None:
+    """Also writes every table as CSV, in a folder beside `out`."""
+    curve = None
     if len(named) > 1:
-        curves = {name: (run.outcomes, run.metrics["default_method"]) for name, run in named.items()}
-        table = tables.comparison_table({name: run.metrics for name, run in named.items()})
-        comparison = {"table": table, "figure": figures.risk_coverage_curves(curves)}
-    template = Environment(loader=PackageLoader("ralm_lab", "report"), autoescape=True).get_template("page.html")
+        metrics = {name: run.metrics for name, run in named.items()}
+        findings = [*findings, Finding("Side by side", comparison_verdict(metrics), [tables.comparison_table(metrics)])]
+        curve = figures.risk_coverage_curves(
+            {n: (run.outcomes, run.metrics["default_method"]) for n, run in named.items()}
+        )
+    sections = [_section(name, run) for name, run in named.items()]
+    listed = [(own.title, own.tables) for own in findings] + [(own["name"], own["tables"]) for own in sections]
+    write_tables([(name, table) for name, own in listed for table in own], out)
+    environment = Environment(loader=PackageLoader("ralm_lab", "report"), autoescape=True)
+    environment.filters["csv"] = to_csv
     # Read as a file: importing plotly would take longer than all the rest.
     script = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_text("utf-8")
-    sections = [_section(name, run) for name, run in named.items()]
-    write_text(out, template.render(mark=REPORT_MARK, sections=sections, comparison=comparison, plotly=script))
+    page = environment.get_template("page.html")
+    write_text(out, page.render(mark=REPORT_MARK, findings=findings, curve=curve, sections=sections, plotly=script))
 
 
 def _section(name: str, run: "Run") -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ralm_lab.wording import figure
+from ralm_lab.wording import Figure, count, figure
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,16 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
+
+    def plain(self) -> list[list[str | float | None]]:
+        """The header, then the rows: numbers unrounded, and each end of an interval in a column of its own."""
+        columns: list[list[Any]] = []
+        for name, *cells in zip(self.header, *self.rows, strict=True):
+            columns.append([name, *(cell.value if isinstance(cell, Figure) else cell for cell in cells)])
+            if any(intervals := [getattr(cell, "interval", None) for cell in cells]):
+                for end, word in enumerate(("low", "high")):
+                    columns.append([f"{name}, {word}", *(own[end] if own else None for own in intervals)])
+        return list(map(list, zip(*columns, strict=True)))
 
 
 def method_table(metrics: dict[str, Any], with_intervals: bool = True) -> Table:
@@ -29,7 +39,7 @@ def method_table(metrics: dict[str, Any], with_intervals: bool = True) -> Table:
     rows = [
         [
             name,
-            f"{own['n']:,}",
+            count(own["n"]),
             *(
                 figure(own if with_intervals else own | {"intervals": {}}, key, 2 if with_intervals else 3)
                 for key in columns
@@ -50,13 +60,15 @@ def group_table(metrics: dict[str, Any], key: str, title: str) -> Table:
     rows = [
         [
             name,
-            f"{own['n']:,}",
+            count(own["n"]),
             figure(own, "accuracy", 2),
             *(figure(own["methods"][method], column, 2) for column in columns),
         ]
         for name, own in metrics.get(key, {}).items()
     ]
-    return Table(f"{title} ({method})", ["", "Answers", "Quality" if is_long else "Accuracy", *columns.values()], rows)
+    return Table(
+        f"{title} ({method})", ["Group", "Answers", "Quality" if is_long else "Accuracy", *columns.values()], rows
+    )
 
 
 def selective_table(metrics: dict[str, Any]) -> Table:
@@ -107,7 +119,7 @@ def comparison_table(runs: dict[str, dict[str, Any]]) -> Table:
     """Runs side by side; a sweep over sample count or temperature is one run for each value."""
     keys = ("mean", "auroc", "pearson", "spearman")
     rows = [
-        [name, f"{own['n']:,}", figure(own, "accuracy", 2), own["default_method"]]
+        [name, count(own["n"]), figure(own, "accuracy", 2), own["default_method"]]
         + [figure(own["methods"][own["default_method"]], key, 2) for key in keys]
         for name, own in runs.items()
     ]
