@@ -1,5 +1,6 @@
 """Builds an index from sources, or adds to one. A killed run resumes from its last shard."""
 
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import chain, islice
@@ -18,6 +19,7 @@ from ralm.common.digests import digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
 from ralm.common.folders import OutputFolder
+from ralm.common.limits import CHARACTERS_PER_TOKEN
 from ralm.common.pretrained import model_identity
 from ralm.common.progress import notice, progress
 from ralm.common.ranks import current_ranks
@@ -106,7 +108,10 @@ def _run(folder: OutputFolder, inputs: str, corpus: Corpus, design: _Design, dev
         from ralm.encoder import TextEncoder
 
         encoder = TextEncoder.load(design.encoder, "passage", Placement.choose(device, dtype))
-        _Writer(folder, job, encoder, design).write(corpus)
+        try:
+            _Writer(folder, job, encoder, design).write(corpus)
+        except sqlite3.OperationalError as error:
+            raise UserError(f"Cannot write a temporary file: {error}. Set TMPDIR to a disk with room.") from None
     index = Index.open(folder.path)
     _report(job)
     return index
@@ -173,7 +178,9 @@ class _Writer:
             job.note(f"The id {item.id} stands on different texts. All are kept, as one document.")
 
     def _fits(self, passage: Passage) -> bool:
-        return self.encoder.count_tokens([self.encoder.passage_text(passage)])[0] <= self.encoder.window
+        encoder = self.encoder
+        text = encoder.passage_text(passage)
+        return len(text) <= encoder.window * CHARACTERS_PER_TOKEN and encoder.count_tokens([text])[0] <= encoder.window
 
     def _commit(self, advance: Callable[[int], None]) -> None:
         vectors = np.empty((len(self.pending), self.encoder.dimension), np.float32)

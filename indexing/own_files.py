@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from indexing.documents import Document, Paragraph
+from ralm.common import limits
 from ralm.common.errors import UserError
 from ralm.common.rows import read_bytes, read_text
 from ralm.common.sources import Source
@@ -21,6 +22,8 @@ def read_file(source: Source) -> Document:
         title, paragraphs = "", [Paragraph("", read_text(source.path))]
     else:
         title, paragraphs = _markdown(read_text(source.path))
+    if sum(len(paragraph.text) for paragraph in paragraphs) > limits.TEXT_CHARACTERS:
+        raise UserError(f"{source.path}: {limits.beyond('characters in a text', limits.TEXT_CHARACTERS)}. Split it.")
     return Document(source.name, title or name, tuple(paragraphs))
 
 

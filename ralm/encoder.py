@@ -16,6 +16,7 @@ from ralm.common.batching import map_by_length
 from ralm.common.devices import Placement
 from ralm.common.digests import digest
 from ralm.common.errors import UserError
+from ralm.common.limits import CHARACTERS_PER_TOKEN
 from ralm.common.pretrained import loading, quiet_transformers
 from ralm.common.sentences import sentence_spans
 from ralm.passages import Passage
@@ -94,7 +95,9 @@ class TextEncoder(nn.Module):
 
     def forward(self, texts: Sequence[str], side: Side) -> Tensor:
         features = self.model.preprocess(
-            list(texts), prompt=self._prompt(side) or None, task="query" if side == "query" else "document"
+            list(map(self._readable, texts)),
+            prompt=self._prompt(side) or None,
+            task="query" if side == "query" else "document",
         )
         device = self.placement.device
         features = {key: value.to(device) if isinstance(value, Tensor) else value for key, value in features.items()}
@@ -121,14 +124,14 @@ class TextEncoder(nn.Module):
 
     def passage_text(self, passage: Passage) -> str:
         """Heading, then text. An endless heading is shortened here, so that the text always has room."""
-        heading = passage.heading
+        heading = self._readable(passage.heading)
         while len(heading.encode()) > self.window // 2 and self.count_tokens([heading])[0] > self.window // 2:
             heading = heading[: len(heading) * 3 // 4]
         return f"{heading} {passage.text}".strip()
 
     def count_tokens(self, texts: Sequence[str], side: Side = "passage") -> list[int]:
-        """Uncut lengths, with the prompt and the special tokens."""
-        prompted = [self._prompt(side) + text for text in texts]
+        """Lengths with the prompt and the special tokens, which go beyond the window if the texts do."""
+        prompted = [self._prompt(side) + self._readable(text) for text in texts]
         if "Transformer" not in self.stages:
             return [len(encoding) for encoding in self.model.tokenizer.encode_batch(prompted)]
         return list(map(len, self.model.tokenizer(prompted, verbose=False)["input_ids"])) if texts else []
@@ -143,6 +146,10 @@ class TextEncoder(nn.Module):
         pooling = [stage.pooling_mode for stage in self.model if hasattr(stage, "pooling_mode")]
         settings = (pooling, self.unit_length, self.window, self._prompt("passage"), self.atlas_layer_norm)
         return digest(weights, sorted(self.model.tokenizer.get_vocab().items()), settings)
+
+    def _readable(self, text: str) -> str:
+        """Spares the tokenizer a huge text, of which the window holds only the start."""
+        return text[: self.window * CHARACTERS_PER_TOKEN]
 
     def _prompt(self, side: Side) -> str:
         names = ("query",) if side == "query" else ("document", "passage", "corpus")

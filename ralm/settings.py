@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ralm.common import limits
 from ralm.common.errors import UserError
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -33,6 +34,8 @@ class Decoding:
         for name in ("beams", "outputs", "max_new_tokens"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise UserError(f"{name.replace('_', '-')} must be at least 1, not {value}.")
+        if max(self.beams or 0, self.outputs or 0) > limits.SAMPLES + 1:
+            raise UserError(f"That asks for {limits.beyond('samples beside the answer', limits.SAMPLES)}.")
         if self.temperature is not None and not 0 < self.temperature < math.inf:
             raise UserError(f"temperature must be above 0, not {self.temperature}. For greedy decoding use one beam.")
         if self.top_p is not None and not 0 < self.top_p <= 1:

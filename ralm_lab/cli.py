@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer
 
+from ralm.common.batching import is_out_of_memory
 from ralm.common.errors import UserError
 from ralm.common.progress import printable, show_progress
 from ralm.common.ranks import join_ranks, launched_rank
@@ -47,6 +48,10 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:  # A full disk or a missing permission is not a bug of ours either.
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("Out of memory. Try fewer passages or beams, a smaller model or micro_batch_size, or --dtype bf16.")
 
 
 def _fail(message: str) -> None:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from uq.models import Models
 
@@ -63,3 +64,15 @@ def table_models(probabilities):
 
     models.judge = judge
     return models
+
+
+def roughly(value):
+    """For comparing JSON whose last digits depend on threads or on what shared a batch."""
+    if isinstance(value, dict):
+        return {key: roughly(own) for key, own in value.items()}
+    return list(map(roughly, value)) if isinstance(value, list) else Close(value) if isinstance(value, float) else value
+
+
+class Close(float):
+    def __eq__(self, other):
+        return float(self) == pytest.approx(float(other), abs=2e-4)

@@ -3,8 +3,7 @@
 import json
 
 import numpy as np
-import pytest
-from helpers import PAPERS, launch_two_ranks, read_jsonl, write_jsonl
+from helpers import PAPERS, launch_two_ranks, read_jsonl, roughly, write_jsonl
 
 from indexing import Index, building, relevance, writing
 from ralm_lab import evaluation, saved_samples
@@ -78,19 +77,7 @@ def test_two_ranks_give_what_one_process_gives(ralm, encoder, reader, nli, tmp_p
     one, two = (Index.open(tmp_path / name / "index") for name in ("one", "two"))
     assert len(one.shards) > 3 and one.passages(range(17)) == two.passages(range(17))
     assert np.allclose(one.vectors(range(17)), two.vectors(range(17)), atol=1e-5)
-    assert rounded(list(map(json.loads, done.stdout.splitlines()))) == rounded([own for own in printed if own])
+    assert roughly(list(map(json.loads, done.stdout.splitlines()))) == roughly([own for own in printed if own])
     for run in ("run", "scored"):
-        one, two = (rounded(read_jsonl(tmp_path / name / run / "records.jsonl")) for name in ("one", "two"))
+        one, two = (roughly(read_jsonl(tmp_path / name / run / "records.jsonl")) for name in ("one", "two"))
         assert one == two and len(one) == 9
-
-
-def rounded(value):
-    """Ranks run on one thread each, which may change the last digits."""
-    if isinstance(value, dict):
-        return {key: rounded(own) for key, own in value.items()}
-    return list(map(rounded, value)) if isinstance(value, list) else Close(value) if isinstance(value, float) else value
-
-
-class Close(float):
-    def __eq__(self, other):
-        return float(self) == pytest.approx(float(other), abs=2e-4)

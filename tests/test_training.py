@@ -16,6 +16,7 @@ from ralm.common.folders import OutputFolder
 from ralm.reader.templates import ATLAS
 from training import load_recipe
 from training.data import TrainingData
+from training.learner import Learner
 from training.stepping import Stepper, rate_factor
 
 
@@ -164,6 +165,22 @@ def test_two_ranks_and_accumulation_match_one_process(ralm, command, questions, 
     torch.testing.assert_close(weights(tmp_path / "two/model"), weights(tmp_path / "one/model"), atol=1e-4, rtol=0)
     for two, one in zip(read_jsonl(tmp_path / "two/log.jsonl"), read_jsonl(tmp_path / "one/log.jsonl"), strict=True):
         assert two == pytest.approx(one, rel=1e-3, abs=1e-5)
+
+
+def test_out_of_memory_halves_the_micro_batch(ralm, command, tmp_path, monkeypatch):
+    ralm(*command, "--out", tmp_path / "roomy")
+    forward = Learner.forward
+
+    def one_at_most(self, lessons):
+        losses = forward(self, lessons)
+        if len(lessons) > 1:
+            sum(losses).backward()
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return losses
+
+    monkeypatch.setattr(Learner, "forward", one_at_most)
+    assert "micro_batch_size=1" in ralm(*command, "--out", tmp_path / "tight").err
+    torch.testing.assert_close(weights(tmp_path / "tight/model"), weights(tmp_path / "roomy/model"), atol=1e-4, rtol=0)
 
 
 def test_bf16(command, tmp_path):

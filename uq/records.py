@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ralm.common import limits
 from ralm.common.errors import UserError
 from ralm.common.row import Row
 from ralm.common.sentences import Span, sentence_spans
@@ -18,9 +19,6 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 DECODINGS = ("sample", "beam", "options")
-# Pairwise methods grow with the square of these.
-MAX_SAMPLES = 1000
-MAX_CHARACTERS = 200_000
 
 
 class Unavailable(Exception):
@@ -49,13 +47,18 @@ class Response:
         if "text" not in own:
             raise own.missing("text")
         text = raw if isinstance(raw := own.get("text"), str) else own.text("text")
-        if len(text) > MAX_CHARACTERS:
-            raise row.error(f"a text of {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+        if len(text) > limits.RESPONSE_CHARACTERS:
+            raise row.error(limits.beyond("characters in a response", limits.RESPONSE_CHARACTERS))
         logprobs = _numbers(own, "logprobs")
         if any(logprob > 1e-3 for logprob in logprobs):
             raise row.error("'logprobs' holds a positive number; they must be natural logs of probabilities")
         sentences, facts = (_texts(outer if outer and name in outer else own, name) for name in ("sentences", "facts"))
-        return cls(text, logprobs, _numbers(own, "entropies"), sentences or (), facts, own.get("refused") is True)
+        response = cls(text, logprobs, _numbers(own, "entropies"), sentences or (), facts, own.get("refused") is True)
+        # A short text cannot hold too many, and is split only if a method needs that.
+        split = response.sentences if len(text) > limits.RESPONSE_SENTENCES else ()
+        if max(len(own or ()) for own in (split, sentences, facts)) > limits.RESPONSE_SENTENCES:
+            raise row.error(limits.beyond("sentences or facts in a response", limits.RESPONSE_SENTENCES))
+        return response
 
     @property
     def logprob(self) -> float:
@@ -107,8 +110,8 @@ class Item:
         self.decoding = row.text("decoding").lower() or "sample"
         if self.decoding not in DECODINGS:
             raise row.error(f"'decoding' is {self.decoding!r}, and must be one of {', '.join(DECODINGS)}")
-        if len(samples := row.items("samples")) > MAX_SAMPLES:
-            raise row.error(f"{len(samples):,} samples; the limit is {MAX_SAMPLES:,}")
+        if len(samples := row.items("samples")) > limits.SAMPLES:
+            raise row.error(limits.beyond("samples", limits.SAMPLES))
         self.answer = Response.parse(row, record["answer"], outer=row)
         self.samples = [Response.parse(row, sample) for sample in samples]
         if self.decoding != "sample":  # Beams are distinct sequences: a copy of the answer is not a second one.
@@ -153,6 +156,11 @@ class Item:
         if not values or not all(isinstance(value, int | float) for value in values):
             raise Unavailable(f"needs {needs}")
         return np.array(values, dtype=float)
+
+
+def check_pairs(count: int) -> None:
+    if count > limits.NLI_PAIRS:
+        raise Unavailable(f"would take {limits.beyond('NLI pairs for one record', limits.NLI_PAIRS)}")
 
 
 def softmax(values: np.ndarray) -> np.ndarray:

@@ -102,12 +102,7 @@ def _write(item: Item, results: dict[str, Any], plan: Plan) -> None:
         if isinstance(value, Unavailable) or value is None or not math.isfinite(value):
             reasons[name] = str(value) if isinstance(value, Unavailable) else "gave no finite number"
         else:
-            low, high = known_methods()[name].range
-            # Rounding errors may step over a bound, and must not tell two equal scores apart.
-            scores[name] = (
-                round(float(value if abs(np.clip(value, low, high) - value) > 1e-6 else np.clip(value, low, high)), 12)
-                + 0.0
-            )
+            scores[name] = _tidied(float(value), *known_methods()[name].range)
     record |= {"scores": scores, "default_method": plan.default, "uncertainty": scores[plan.default]}
     if reasons:
         record["reasons"] = reasons
@@ -120,6 +115,12 @@ def _write(item: Item, results: dict[str, Any], plan: Plan) -> None:
     by_sentence = {name: result for name, result in results.items() if isinstance(result, BySentence)}
     if plan.is_long or by_sentence:
         record["sentences"] = _sentences(item, by_sentence)
+
+
+def _tidied(value: float, low: float, high: float) -> float:
+    """Rounding errors may step over a bound, and must not tell two equal scores apart."""
+    inside = min(max(value, low), high)
+    return round(inside if abs(inside - value) <= 1e-6 else value, 12) + 0.0  # The sum turns -0.0 into 0.0.
 
 
 def _sentences(item: Item, results: dict[str, BySentence]) -> list[dict[str, Any]]:

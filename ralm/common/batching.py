@@ -34,11 +34,11 @@ def map_by_length(
         try:
             results.update(list(zip(batch, work([items[index] for index in batch]), strict=True)))
         except (MemoryError, RuntimeError) as error:
-            if len(batch) == 1 or not _is_out_of_memory(error):
+            if len(batch) == 1 or not is_out_of_memory(error):
                 raise
             token_budget = len(batch) * longest // 2
     return [results[index] for index in range(len(items))]
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,11 @@ def atomic(path: Path) -> Iterator[Path]:
         if path.is_dir():
             remove(path)
         partial.replace(path)
+    except Exception as error:
+        # safetensors and tokenizers report a full disk in exceptions of their own.
+        if not isinstance(error, OSError) and (code := re.search(r"\(os error (\d+)\)", str(error))):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from error
+        raise
     finally:
         remove(partial)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ralm.common import limits
 from ralm.common.errors import UserError
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -32,7 +33,9 @@ def as_text(value: Any) -> str:
         return str(int(value))
     if isinstance(value, dict | list):
         raise TypeError(f"expected text, found a {'list' if isinstance(value, list) else 'nested object'}")
-    return str(value).strip()
+    if len(text := str(value)) > limits.TEXT_CHARACTERS:
+        raise TypeError(limits.beyond("characters in a text", limits.TEXT_CHARACTERS))
+    return text.strip()
 
 
 @dataclass
@@ -69,7 +72,10 @@ class Row:
         """A list. One value stands for a list of one, and a table cell may spell a list as JSON or Python does."""
         value = self.get(*names)
         if self.from_table and isinstance(value, str) and re.match(r"""\s*\[\s*["'{\d\]]""", value):
-            value = self._parse_list(value)
+            try:
+                value = limits.check_nesting(self._parse_list(value))
+            except (RecursionError, MemoryError):  # Python's own parser raises either.
+                raise self.error(limits.beyond("levels of nesting", limits.NESTING)) from None
         return [] if value is None else value if isinstance(value, list) else [value]
 
     def texts(self, *names: str) -> list[str]:

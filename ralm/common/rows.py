@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from ralm.common import limits
 from ralm.common.errors import UserError, first_line
 from ralm.common.row import Row, fold_name
 from ralm.common.sources import Source
@@ -23,8 +24,10 @@ _NOT_UTF8 = re.compile("[\udc80-\udcff\x00]")
 _NOT_UTF8_MESSAGE = "not UTF-8 text. Save the file as UTF-8"
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_LONG_ROW = limits.beyond("characters in a row", limits.ROW_CHARACTERS)
+_READ_AT_ONCE = 1 << 20
 
-csv.field_size_limit(2**31 - 1)
+csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
 
 
 def stop(error: UserError) -> None:
@@ -53,7 +56,9 @@ def read_cells(source: Source, is_first_row: Callable[[list[str]], bool], expect
 
 def read_text(path: Path) -> str:
     with _reporting(Source(path.name, path), stop), _open_text(path) as file:
-        text = file.read()
+        text = file.read(limits.ROW_CHARACTERS + 1)
+    if len(text) > limits.ROW_CHARACTERS:
+        raise UserError(f"{path}: {limits.beyond('characters in a text file', limits.ROW_CHARACTERS)}.")
     if _NOT_UTF8.search(text):
         raise UserError(f"{path}: {_NOT_UTF8_MESSAGE}.")
     return text
@@ -103,6 +108,18 @@ def _open_text(path: Path) -> IO[str]:
     return opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
 
 
+def _lines(file: IO[str], path: Path, on_broken: OnBroken, number: int = 0, begun: str = "") -> Iterator[str]:
+    """The lines after line `number`, of which the first starts with `begun`. One that is too long comes as a blank."""
+    while line := begun if begun.endswith("\n") else begun + file.readline(limits.ROW_CHARACTERS + 1):
+        number, begun = number + 1, ""
+        if len(line) > limits.ROW_CHARACTERS:
+            on_broken(UserError(f"{path}, line {number}: {_LONG_ROW}."))
+            while line and not line.endswith("\n"):
+                line = file.readline(_READ_AT_ONCE)
+            line = "\n"
+        yield line
+
+
 def _is_utf8(text: str) -> bool:
     return "\x00" not in text if text.isascii() else not _NOT_UTF8.search(text)
 
@@ -122,47 +139,61 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 def _json_rows(path: Path, on_broken: OnBroken) -> Iterator[Row]:
     with _open_text(path) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-        first = next(lines, None)
-        if first is None:
-            return
-        if "\x00" in first[1]:
+        blank = 0
+        while (first := file.readline(_READ_AT_ONCE)).isspace():
+            blank += first.endswith("\n")
+        if "\x00" in first:
             raise UnreadableFile(_NOT_UTF8_MESSAGE)
-        spans_lines = first[1].lstrip().startswith("[") or first[1].rstrip().endswith(("{", "[", ","))
-        texts = _json_values(first[1] + file.read(), first[0]) if spans_lines else chain([first], lines)
+        if first.lstrip().startswith("[") or (first.endswith("\n") and first.rstrip().endswith(("{", "[", ","))):
+            texts = _json_values(file, first.lstrip(), blank + 1)
+        else:
+            lines = enumerate(_lines(file, path, on_broken, blank, first), blank + 1)
+            texts = ((number, line) for number, line in lines if not line.isspace())
         for number, text in texts:
             where = f"{path}, line {number}"
             try:
                 value = _parse_object(text)
             except (ValueError, RecursionError) as error:
-                problem = f"not valid JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-                on_broken(UserError(f"{where}: {problem}."))
+                on_broken(UserError(f"{where}: {_json_problem(error)}."))
             else:
                 yield Row(value, where)
 
 
-def _json_values(text: str, line: int) -> Iterator[tuple[int, str]]:
+def _json_values(file: IO[str], text: str, line: int) -> Iterator[tuple[int, str]]:
     """The members of a JSON array, or objects that run over several lines, each with the line it starts on."""
-    text = text.strip()
     is_array = text.startswith("[")
     decoder, position, counted = json.JSONDecoder(), int(is_array), 0
-    while (start := _BETWEEN_VALUES.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        if is_array and start == len(text) - 1 and text[start] == "]":
-            return
+    while True:
+        start = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
         try:
             _, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise UnreadableFile(f"not valid JSON from line {line} on ({first_line(error)})") from None
-        yield line, text[start:position]
-    if is_array:
-        raise UnreadableFile("the JSON array is cut off: it has no closing bracket")
+            text, position, counted = text[start:], 0, 0
+            if len(text) > limits.ROW_CHARACTERS:
+                raise UnreadableFile(f"from line {line} on, not valid JSON or {_LONG_ROW}") from None
+            if isinstance(error, ValueError) and (more := file.read(max(_READ_AT_ONCE, len(text) // 2))):
+                text += more
+            elif text.rstrip() == "]" * is_array:
+                return
+            elif not text:
+                raise UnreadableFile("the JSON array is cut off: it has no closing bracket") from None
+            else:
+                raise UnreadableFile(f"from line {line} on, {_json_problem(error)}") from None
+        else:
+            yield line, text[start:position]
+
+
+def _json_problem(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return limits.beyond("levels of nesting", limits.NESTING)
+    return f"not valid JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
 
 
 def _parse_object(text: str) -> dict[str, Any]:
     if not _is_utf8(text):
         raise ValueError(_NOT_UTF8_MESSAGE)
-    value = json.loads(text)
+    value = limits.check_nesting(json.loads(text))
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object with named fields")
     if _ESCAPED_SURROGATE.search(text):  # Half of a pair is valid JSON, but no tokenizer or file takes it.
@@ -194,13 +225,14 @@ def _cells(
     path: Path, is_first_row: Callable[[list[str]], bool], expected: str, on_broken: OnBroken
 ) -> Iterator[Cells]:
     with _open_text(path) as file:
-        head = list(islice(file, _LINES_BEFORE_HEADER))
+        lines = _lines(file, path, on_broken)
+        head = list(islice(lines, _LINES_BEFORE_HEADER))
         if not any(line.strip() for line in head):
             return
         if any("\x00" in line for line in head[:2]):
             raise UnreadableFile(_NOT_UTF8_MESSAGE)
         skipped, delimiter = _find_first_row(head, is_first_row, expected, "\t" if ".tsv" in path.name else ",")
-        for number, cells in _split_lines(chain(head[skipped:], file), delimiter):
+        for number, cells in _split_lines(chain(head[skipped:], lines), delimiter):
             where = f"{path}, line {skipped + number}"
             if isinstance(cells, str):
                 on_broken(UserError(f"{where}: {cells}."))

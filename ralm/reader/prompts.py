@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ralm.common.errors import UserError
+from ralm.common.limits import CHARACTERS_PER_TOKEN
 from ralm.common.pretrained import loading, text_only_tokenizer
 from ralm.passages import Passage
 from ralm.reader.templates import Templates
@@ -48,19 +49,23 @@ class Prompter:
         Question and passage each have their own allowance, so neither can push the other out. Options are never cut.
         """
         templates = self.templates
-        question = list(example.question_tokens or self.tokens(example.question))
+        question = list(example.question_tokens or self._ends(example.question, templates.question_tokens))
         shortened = len(question) > templates.question_tokens
         if shortened:  # The middle goes: a paper names its subject first, and a question asks at its end.
             head = templates.question_tokens // 2
             question = question[:head] + question[head - templates.question_tokens :]
         options = self._recurring_tokens(self._list_options(example))
-        fields = {"question": question, "title": self.tokens(example.title), "options": options}
+        fields = {
+            "question": question,
+            "title": self._ends(example.title, templates.question_tokens),
+            "options": options,
+        }
         if example.task == "multiple-choice":
             *first, last = (option.name for option in example.options)
             fields["letters"] = self._recurring_tokens(f"{', '.join(first)} or {last}.")
         contexts: list[list[int]] = []
         for passage in passages:
-            title, text = self.tokens(passage.heading), self.tokens(passage.text)
+            title, text = (self._ends(own, templates.passage_tokens) for own in (passage.heading, passage.text))
             shortened |= max(len(title), len(text)) > templates.passage_tokens
             parts = {"title": title[: templates.passage_tokens], "text": text[: templates.passage_tokens]}
             contexts.append(self._fill(templates.passage if title else templates.untitled_passage, parts))
@@ -88,6 +93,11 @@ class Prompter:
                     "Rename them in Latin letters, or use a reader that knows their script."
                 )
         return targets
+
+    def _ends(self, text: str, kept: int) -> list[int]:
+        """Tokens of a text of which at most `kept` are read, from its ends: a huge one's middle is never tokenised."""
+        reach = kept * CHARACTERS_PER_TOKEN
+        return self.tokens(text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}")
 
     def _list_options(self, example: Example) -> str:
         if example.task == "multiple-choice":

@@ -8,7 +8,7 @@ from ralm.common.batching import regroup
 from uq.estimators.registry import UNIT, Asking, BySentence, register
 from uq.facts import response_facts
 from uq.nli import support
-from uq.records import Item, Response, Unavailable
+from uq.records import Item, Response, Unavailable, check_pairs
 
 _LUQ = "Zhang et al. 2024"
 
@@ -35,6 +35,8 @@ def _supports(item: Item, claims: Sequence[list[str]], premises: Premises) -> As
     An empty response supports nothing.
     """
     offered = [premises(response) for response in item.pool]
+    total = sum(map(len, offered))
+    check_pairs(sum(len(stated) * (total - len(offered[i])) for i, stated in enumerate(claims)))
     others = [[own for j, own in enumerate(offered) if j != i] for i in range(len(claims))]
     cells = [(claim, own) for i, stated in enumerate(claims) for claim in stated for own in others[i]]
     found = support((yield [(premise, claim) for claim, own in cells for premise in own]))
