@@ -1,48 +1,55 @@
 """One question at a time, 5 beams, with what uncertainty needs: against `generate` with its logits."""
 
-import json
-from random import Random
-from time import perf_counter
+from collections.abc import Iterator
+from functools import partial
+from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor
 from transformers import T5ForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
-from ralm import Atlas, Decoding, Example, Passage, load_examples
+from benchmarks.inputs import Inputs
+from benchmarks.measuring import Comparison, agree, flops_per_second, in_turn, matrix_weights
+from ralm import Atlas, Decoding, Example
 from ralm.common.pretrained import quiet_transformers
-from ralm_lab.demo import CORPUS, QUESTIONS
 from uq import LogitHook
 
 DECODING = Decoding(beams=5)
 
 
-def examples(count: int, passages: int) -> list[Example]:
-    """The demo's questions, each with passages of 60 to 100 words as an index has them."""
-    texts = [json.loads(line)["text"] for line in CORPUS.read_text().splitlines()]
-    random = Random(0)
-
-    def passage() -> Passage:
-        return Passage("", "", "", " ".join(" ".join(random.sample(texts, 4)).split()[: random.randint(60, 100)]))
-
-    questions = random.sample(load_examples("qa", QUESTIONS), count)
-    return [Example(own.question, passages=tuple(passage() for _ in range(passages))) for own in questions]
+def load_stock(inputs: Inputs, dtype: torch.dtype) -> Any:
+    with quiet_transformers():
+        return T5ForConditionalGeneration.from_pretrained(inputs.reader, dtype=dtype).to(inputs.placement.device)
 
 
-def ours(atlas: Atlas, example: Example) -> list[float]:
-    [reading] = atlas.read([example], atlas.retrieve([example]), DECODING, LogitHook)
+def stock_states(model: Any, atlas: Atlas, example: Example, width: int | None = None) -> tuple[Any, Tensor]:
+    """Padded to the longest passage, with the padding taken out before the decoder; or to `width`, with it left in."""
+    rows = atlas.prompter.inputs(example, example.passages)[0]
+    longest = max(width or 0, *map(len, rows))
+    tokens = torch.tensor([[*row, *[-1] * (longest - len(row))] for row in rows], device=model.device)
+    states, mask = model.encoder(tokens.clamp(min=0), attention_mask=(tokens >= 0).long())[0], tokens >= 0
+    states, mask = (states.flatten(0, 1), mask.flatten()) if width else (states[mask], mask[mask])
+    return BaseModelOutput(states[None]), mask[None].long()
+
+
+def encoder_seconds(atlas: Atlas, examples: list[Example], inputs: Inputs) -> float:
+    """What the encoder's matrix products take at this machine's best rate."""
+    tokens = median(sum(map(len, atlas.prompter.inputs(own, own.passages)[0])) for own in examples)
+    return 2 * tokens * matrix_weights(atlas.network.encoder) / flops_per_second(inputs.placement)
+
+
+def _ours(atlas: Atlas, example: Example, per_passage: bool = False) -> list[float]:
+    [reading] = atlas.read([example], atlas.retrieve([example]), DECODING, LogitHook, per_passage)
     return [sum(reading.observer.trace(0, output, str)["logprobs"]) for output in reading.outputs]
 
 
 @torch.inference_mode()
-def stock(model: Any, atlas: Atlas, example: Example) -> list[float]:
-    """Padded only to the longest passage, and with the padding taken out before the decoder."""
-    inputs = [torch.tensor(own, device=model.device) for own in atlas.prompter.inputs(example, example.passages)[0]]
-    mask = pad_sequence([torch.ones_like(own) for own in inputs], batch_first=True)
-    states = model.encoder(pad_sequence(inputs, batch_first=True), attention_mask=mask)[0][mask.bool()]
+def _stock(model: Any, atlas: Atlas, example: Example) -> list[float]:
     output = model.generate(
-        encoder_outputs=BaseModelOutput(states[None]),
+        encoder_outputs=stock_states(model, atlas, example)[0],
         num_beams=DECODING.width,
         num_return_sequences=DECODING.kept,
         length_penalty=0.0,
@@ -54,25 +61,17 @@ def stock(model: Any, atlas: Atlas, example: Example) -> list[float]:
     return output.sequences_scores.tolist()
 
 
-def run(model: str, passages: int, questions: int, dtype: str) -> dict[str, Any]:
-    atlas = Atlas.load(model, passages=passages, prior="off", dtype=dtype)
-    with quiet_transformers():
-        peer = T5ForConditionalGeneration.from_pretrained(model, dtype=atlas.placement.dtype).to(atlas.placement.device)
-    our_seconds = peer_seconds = difference = 0.0
-    for number, example in enumerate(examples(questions + 1, passages)):
-        start = perf_counter()
-        found = ours(atlas, example)
-        middle = perf_counter()
-        expected = stock(peer, atlas, example)
-        if number:  # The first warms both up.
-            our_seconds, peer_seconds = our_seconds + middle - start, peer_seconds + perf_counter() - middle
-        difference = max(difference, *(abs(a - b) for a, b in zip(found, expected, strict=True)))
-    if atlas.placement.dtype == torch.float32 and difference > 1e-3:
-        raise SystemExit(f"The beams' log-probabilities differ from transformers' by {difference}.")
-    return {
-        "precision": f"{atlas.placement.dtype} on {atlas.placement.device}",
-        "ralm, seconds per answer": our_seconds / questions,
-        "transformers, seconds per answer": peer_seconds / questions,
-        "ratio": peer_seconds / our_seconds,
-        "largest difference in a beam's score": difference,
-    }
+def run(inputs: Inputs) -> Iterator[Comparison]:
+    atlas = Atlas.load(inputs.reader, passages=20, prior="off", device=inputs.device, dtype=inputs.dtype)
+    peers = {dtype: load_stock(inputs, dtype) for dtype in dict.fromkeys([inputs.placement.dtype, torch.float32])}
+    for passages in (5, 20):
+        examples = inputs.examples(inputs.sized(5), passages)
+        sides = [partial(_ours, atlas), partial(_ours, atlas, per_passage=True)]
+        sides += [partial(_stock, peer, atlas) for peer in peers.values()]
+        ours, with_signals, *stock = in_turn(sides, examples, warm_up=inputs.examples(1, 1)[0])
+        note = agree("beam scores", np.abs(np.subtract(ours.results, stock[0].results)).max(), inputs.placement)
+        floor = encoder_seconds(atlas, examples, inputs)
+        for dtype, theirs in zip(peers, stock, strict=True):
+            yield Comparison(f"Answer, {passages} passages", ours, f"transformers, {dtype}", theirs, floor, note)
+        added = f"adds {with_signals.seconds / ours.seconds - 1:.0%}"
+        yield Comparison("The same with each passage's likelihood", with_signals, note=added)

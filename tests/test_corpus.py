@@ -4,6 +4,7 @@ import json
 
 import pypdfium2
 import pytest
+import tiny
 from helpers import write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,23 +103,20 @@ def test_beir_queries_are_not_papers(tmp_path):
 def test_own_files(tmp_path):
     (tmp_path / "a.md").write_text("# Title\nLead.\n## Part\n### Sub\n```\n# code\n```\n## Empty")
     (tmp_path / "b notes.txt").write_text("Plain.")
-    (tmp_path / "c.pdf").write_bytes(
-        b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
-        b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R/Resources<</Font<</F<</Type/Font"
-        b"/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n4 0 obj<</Length 40>>stream\n"
-        b"BT /F 12 Tf 10 100 Td (Iron rusts.) Tj ET\nendstream endobj\ntrailer<</Root 1 0 R>>"
-    )
+    tiny.pdf(tmp_path / "c.pdf", "Iron rusts.")
+    tiny.pdf(tmp_path / "f.pdf", "Iron rusts.", locked=True)
     scan = pypdfium2.PdfDocument.new()
     scan.new_page(100, 100)
     scan.save(tmp_path / "d.pdf")
     (tmp_path / "e.pdf").write_text("no PDF")
-    markdown, text, pdf, scanned, damaged = read(tmp_path)
+    markdown, text, pdf, scanned, damaged, locked = read(tmp_path)
     assert markdown.title == "Title"
     assert list(markdown.paragraphs) == [("", "Lead."), ("Part: Sub", "```\n# code\n```"), ("Empty", "Empty")]
     assert (text.title, text.paragraphs[0].text) == ("b notes", "Plain.")
     assert pdf.paragraphs[0].text == "Iron rusts."
     assert "OCR" in str(scanned)
     assert "damaged" in str(damaged)
+    assert "locked with a password" in str(locked)
 
 
 PIECES = st.sampled_from(

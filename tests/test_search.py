@@ -3,12 +3,13 @@
 import shutil
 import subprocess
 import sys
+from random import Random
 
 import faiss
 import numpy as np
 import pytest
 import torch
-from helpers import PAPERS, write_jsonl
+from helpers import PAPERS, read_jsonl, write_jsonl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +17,9 @@ from benchmarks.synthetic import FIELDS, clustered_vectors, write_index
 from indexing import Index, add_to_index, search, shards
 from indexing.accelerators import TorchVectors
 from indexing.scan import Scan
-from ralm import UserError
+from ralm import TextEncoder, UserError
+from ralm.settings import DEFAULT_ENCODER
+from ralm_lab.demo import CORPUS
 
 SIZES = [300, 4100, 4500, 5001]
 
@@ -71,6 +74,19 @@ def test_exact_search_equals_faiss(kind, tmp_path, scanned):
         assert_same_as_flat(index, vectors, queries, k)
         assert 5001 in scanned or k > 5 or kind in ("outliers", "rising")
     assert_same_as_flat(index, vectors, np.zeros((1, 48), np.float32), 3)
+
+
+def test_exact_search_on_real_embeddings(tmp_path, scanned, monkeypatch):
+    monkeypatch.setattr(shards, "FEWEST_FOR_A_SCAN", 1)
+    words = " ".join(row["text"] for row in read_jsonl(CORPUS)).split()
+    # Windows that overlap by all but a word are near-duplicates of each other.
+    phrases = [" ".join(words[start : start + 5]) for start in Random(0).sample(range(len(words)), 700)]
+    vectors = TextEncoder.load(DEFAULT_ENCODER).embed(phrases, "passage")
+    index = write_index(tmp_path, np.split(vectors[30:], [300]))
+    for count in (1, 30):
+        scanned.clear()
+        assert_same_as_flat(index, vectors[30:], vectors[:count], 2)
+        assert scanned
 
 
 @settings(max_examples=30)

@@ -1,0 +1,67 @@
+"""Whole commands from a cold start, and an answer from Python with the models loaded."""
+
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from unittest.mock import patch
+
+from benchmarks.index_build import write_corpus
+from benchmarks.inputs import Inputs
+from benchmarks.measuring import Comparison, command, in_turn
+from indexing import Index
+from ralm import Atlas
+from ralm.settings import DEFAULT_ENCODER
+from ralm_lab import Run, ask
+from uq import Models
+
+
+def run(inputs: Inputs) -> Iterator[Comparison]:
+    with patch.dict(os.environ, RALM_CACHE=str(inputs.folder / "cache")):
+        yield from _run(inputs)
+
+
+def _run(inputs: Inputs) -> Iterator[Comparison]:
+    folder, placement = inputs.folder, ("--device", inputs.device, "--dtype", inputs.dtype)
+    index, run, passages, limit = folder / "index", folder / "run", inputs.sized(500), inputs.sized(24)
+    corpus, encoder = write_corpus(folder / "corpus.jsonl", inputs.texts(passages)), DEFAULT_ENCODER
+    models = ("--index", index, "--model", inputs.reader, "--nli", inputs.nli, *placement)
+    questions = [own.question for own in inputs.examples(inputs.sized(7) + 2, 0)]
+    for work, arguments in {
+        "--help": ["--help"],
+        f"index build, {passages} passages": [
+            "index",
+            "build",
+            corpus,
+            "--encoder",
+            encoder,
+            "--out",
+            index,
+            *placement,
+        ],
+        "index info": ["index", "info", index],
+        "index search": ["index", "search", index, questions[0], *placement],
+        "ask": ["ask", questions[0], *models],
+        f"eval qa, {limit} questions": ["eval", "qa", inputs.questions, "--limit", limit, "--out", run, *models],
+    }.items():
+        yield Comparison(f"ralm {work}", command(*arguments))
+
+    records, count = list(Run.open(run).records()), inputs.sized(1000)
+    (folder / "saved.jsonl").write_text("".join(json.dumps(records[n % len(records)]) + "\n" for n in range(count)))
+    scoring = (
+        "score",
+        folder / "saved.jsonl",
+        "--methods",
+        "combined,msp,npe,text-entropy",
+        "--out",
+        folder / "scored",
+    )
+    yield Comparison(f"ralm score, {count:,} such records, 4 methods with no model", command(*scoring))
+    yield Comparison("ralm report on both runs", command("report", run, folder / "scored", "--out", folder / "a.html"))
+
+    atlas = Atlas.load(inputs.reader, Index.open(index), device=inputs.device, dtype=inputs.dtype)
+    shared = Models(inputs.nli, cache=False, device=inputs.device, dtype=inputs.dtype)
+    sides = [partial(ask, atlas, methods=methods, models=shared) for methods in (["combined"], None)]
+    alone, with_all = in_turn(sides, questions[2:], warm_up=questions[1])
+    yield Comparison("ask() from Python, 5 passages, the default method", alone)
+    yield Comparison("The same with all default scores, NLI included", with_all)
