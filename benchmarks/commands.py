@@ -52,7 +52,7 @@ def _run(inputs: Inputs) -> Iterator[Comparison]:
         "score",
         folder / "saved.jsonl",
         "--methods",
-        "combined,msp,npe,text-entropy",
+        "combined-context,msp,npe,text-entropy",
         "--out",
         folder / "scored",
     )
@@ -61,7 +61,7 @@ def _run(inputs: Inputs) -> Iterator[Comparison]:
 
     atlas = Atlas.load(inputs.reader, Index.open(index), device=inputs.device, dtype=inputs.dtype)
     shared = Models(inputs.nli, cache=False, device=inputs.device, dtype=inputs.dtype)
-    sides = [partial(ask, atlas, methods=methods, models=shared) for methods in (["combined"], None)]
+    sides = [partial(ask, atlas, methods=methods, models=shared) for methods in (["combined-context"], None)]
     alone, with_all = in_turn(sides, questions[2:], warm_up=questions[1])
     yield Comparison("ask() from Python, 5 passages, the default method", alone)
     yield Comparison("The same with all default scores, NLI included", with_all)

@@ -244,3 +244,17 @@ def test_a_user_s_own_estimator(monkeypatch):
 )
 def test_refusals(text, expected):
     assert is_refusal(Response(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "passages", "expected"),
+    [
+        ("ATP", ["The mitochondria in cells produce ATP."], 1 / 4),  # Only "what" is missing.
+        ("ATP", ["ATP is a small thing, and far away mitochondria produce it.", "Cells use ATP."], 3 / 4),
+        ("heat energy", ["Mitochondria produce energy and heat."], 1),
+        ("", ["Mitochondria produce ATP."], 1),
+    ],
+)
+def test_answer_context_by_hand(answer, passages, expected):
+    record = {"prompt": "What do mitochondria produce in cells?", "answer": answer, "passages": passages}
+    assert uq.score([record], ["answer-context"])[0]["uncertainty"] == expected

@@ -21,7 +21,7 @@ def test_ask(ralm, index, models):
     record = ralm("ask", "what is the sun?", "--index", index.path, "--passages", 3, *models, "--json").json
     assert [p["id"] for p in record["passages"]] == [hit.passage.id for hit in index.search("what is the sun?", 3)]
     assert len(record["samples"]) == 4
-    assert record["uncertainty"] == record["scores"]["combined"]
+    assert record["uncertainty"] == record["scores"]["combined-context"]
     assert sum(passage["share"] for passage in record["passages"]) == pytest.approx(1, abs=1e-4)
     printed = ralm("ask", "what is the sun?", "--index", index.path, *models, "--temperature", 0.7).out
     assert "Uncertainty is" in printed
@@ -31,7 +31,7 @@ def test_ask(ralm, index, models):
 
 def test_scoring_a_run_s_records_gives_the_same_scores(ralm, index, questions, models, nli, tmp_path):
     metrics = ralm("eval", "qa", questions, "--index", index.path, "--out", tmp_path / "a", *models, "--json").json
-    assert (metrics["n"], metrics["default_method"]) == (5, "combined")
+    assert (metrics["n"], metrics["default_method"]) == (5, "combined-context")
     ralm("score", tmp_path / "a/records.jsonl", "--out", tmp_path / "b", "--nli", nli, "--dtype", "fp32")
     assert read_jsonl(tmp_path / "b/records.jsonl") == read_jsonl(tmp_path / "a/records.jsonl")
     ralm("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "both.html")

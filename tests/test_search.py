@@ -80,7 +80,7 @@ def test_exact_search_on_real_embeddings(tmp_path, scanned, monkeypatch):
     monkeypatch.setattr(shards, "FEWEST_FOR_A_SCAN", 1)
     words = " ".join(row["text"] for row in read_jsonl(CORPUS)).split()
     # Windows that overlap by all but a word are near-duplicates of each other.
-    phrases = [" ".join(words[start : start + 5]) for start in Random(0).sample(range(len(words)), 700)]
+    phrases = [" ".join(words[start : start + 5]) for start in Random(0).choices(range(len(words)), k=700)]
     vectors = TextEncoder.load(DEFAULT_ENCODER).embed(phrases, "passage")
     index = write_index(tmp_path, np.split(vectors[30:], [300]))
     for count in (1, 30):

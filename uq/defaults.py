@@ -56,9 +56,13 @@ class Holdings:
         if self.is_long and self.passages:
             return ["grounding", *own_likelihood]
         if self.samples and self.logprobs:
-            leading = ["combined", "semantic-entropy"] if self.passage_likelihoods else ["semantic-entropy"]
+            if not self.passage_likelihoods:
+                return ["semantic-entropy", *_BESIDE_SEMANTIC_ENTROPY]
             # Over a closed set the entropy is exact, and probability that the reader spends elsewhere is only noise.
-            return [*(leading[::-1] if self.is_closed else leading), *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
+            if self.is_closed:
+                return ["semantic-entropy", "combined", *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
+            leading = ["combined-context", "combined", "semantic-entropy"]
+            return [*leading, *_BESIDE_SEMANTIC_ENTROPY, *retrieval, "answer-context"]
         if self.samples:
             return ["agreement", "lexsim"]
         return own_likelihood + retrieval or ["grounding" if self.passages else "agreement"]
