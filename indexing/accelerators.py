@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from indexing.faiss_library import faiss
+from ralm.common.progress import notice
 
 # The rest of the memory is for the models and their activations.
 _SHARE_OF_MEMORY_LEFT_FREE = 0.4
 _DEEPEST_IN_FAISS = 2048
+_say_once = cache(notice)
 
 
 def accelerate_vectors(vectors: Any, kind: str, device: torch.device) -> "TorchVectors | FaissVectors | None":
@@ -18,8 +20,11 @@ def accelerate_vectors(vectors: Any, kind: str, device: torch.device) -> "TorchV
     if device.type != "cuda" or kind not in ("flat", "fp16"):
         return None
     free, total = torch.cuda.mem_get_info(device)
+    free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     if free - vectors.ntotal * vectors.code_size < total * _SHARE_OF_MEMORY_LEFT_FREE:
+        _say_once("The index does not fit in the GPU's memory. The CPU searches the rest of it.")
         return None
+    torch.cuda.empty_cache()  # faiss-gpu cannot use what torch has set aside.
     has_faiss_gpu = hasattr(faiss, "StandardGpuResources")
     return FaissVectors(vectors, device) if has_faiss_gpu and kind == "flat" else TorchVectors(vectors, kind, device)
 

@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from indexing.index import INDEX_FORMAT, Index
+from indexing.index import INDEX_FORMAT, PROBE_FILE, Index
 from indexing.writing import begin_index, commit_shard, type_setting
 from ralm.common.digests import digest, file_digest
 from ralm.common.errors import UserError
-from ralm.common.files import StrPath
+from ralm.common.files import StrPath, atomic
 from ralm.common.folders import OutputFolder
 from ralm.common.pretrained import model_identity
 from ralm.common.progress import progress
 from ralm.common.row import Row
 from ralm.common.unpickling import load_plain_pickle, load_torch_file
-from ralm.encoder import TextEncoder, reproduces
+from ralm.encoder import PROBED_PASSAGES, TextEncoder, reproduces
 from ralm.passages import Passage
 
 
@@ -43,6 +43,9 @@ def import_index(
                     begin_index(folder, encoder, vectors.shape[1], 100, index_type)
                     if vectors.shape[1] != folder.manifest["dimension"]:
                         raise UserError(f"{pair[0]} has vectors of another size than the shards before it.")
+                    if not (encoder or index_type == "flat" or folder.manifest["shards"]):
+                        with atomic(folder.path / PROBE_FILE) as partial, partial.open("wb") as file:
+                            np.save(file, vectors[:PROBED_PASSAGES])
                     documents = folder.manifest["documents"] + len(passages)
                     commit_shard(folder, passages, vectors, documents=documents, imported=number)
                 advance(1)

@@ -1,7 +1,7 @@
 """A built index, open for search."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from indexing.compression import RECALL_DEPTH
-from indexing.search import Found, Part, search_parts
+from indexing.shard_set import ShardSet
 from indexing.shards import Shard
 from ralm.common.batching import regroup
 from ralm.common.digests import digest
 from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
 from ralm.common.folders import Format
-from ralm.common.ranks import Ranks, current_ranks
+from ralm.common.ranks import current_ranks
 from ralm.common.row import fold_name
 from ralm.passages import Hit, Passage, score_scale
 
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from ralm.retriever import Retriever
 
 INDEX_FORMAT = Format("index", 2, ("shards", "encoder"))
+_BYTES_ALWAYS_VERIFIED = 500_000_000
+# The first few vectors as they were, where the shards hold them only roughly and no fingerprint is known.
+PROBE_FILE = "shards/probe.npy"
 INDEX_TYPES = ("flat", "fp16", "sq8", "ivfpq")
 
 
@@ -37,19 +40,21 @@ class Index:
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path, self.manifest = path, manifest
         self.shards = [Shard(path, entry) for entry in manifest["shards"]]
-        self._starts = np.cumsum([0, *(shard.size for shard in self.shards)])
+        self.shard_set = ShardSet(self.shards, manifest["type"])
+        self._starts = self.shard_set.starts
         self._mean_norm = sum(entry["norms"] for entry in manifest["shards"]) / max(1, len(self))
-        self._fields: list[str] = []
-        self._device: torch.device | None = None
-        self._ranks: Ranks | None = None
-        self._parts: dict[int, Part] = {}
+        self._fields: tuple[str, ...] = ()
 
     @classmethod
-    def open(cls, path: StrPath) -> "Index":
+    def open(cls, path: StrPath, verify: bool = False) -> "Index":
+        """Every file's size is checked. So are its contents, if the index is small or `verify` is set."""
         manifest = INDEX_FORMAT.read(Path(path))
         if not manifest.get("shards"):
             raise UserError(f"The index {path} holds no passages yet. Repeat the command that builds it.")
-        return cls(Path(path), manifest)
+        index = cls(Path(path), manifest)
+        for shard in index.shards if verify or index.info()["bytes"] <= _BYTES_ALWAYS_VERIFIED else ():
+            shard.verify()
+        return index
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -86,12 +91,11 @@ class Index:
             raise unknown("field of study", wanted[absent[0]], held)
         view = copy(self)
         view.__dict__.pop("retriever", None)
-        view._fields, view._parts = [name for name in held if fold_name(name) in wanted], {}
+        view._fields = tuple(name for name in held if fold_name(name) in wanted)
         return view
 
     def use_device(self, device: "torch.device") -> None:
-        if device != self._device:
-            self._device, self._parts = device, {}
+        self.shard_set.use_device(device)
 
     @property
     def identity(self) -> str:
@@ -120,7 +124,9 @@ class Index:
         from ralm.encoder import PROBED_PASSAGES, reproduces
 
         rows = list(range(min(len(self), PROBED_PASSAGES)))
-        return reproduces(encoder, self.passages(rows), self.vectors(rows))
+        probe = self.path / PROBE_FILE
+        vectors = np.load(probe) if probe.exists() else self.vectors(rows)
+        return reproduces(encoder, self.passages(rows[: len(vectors)]), vectors)
 
     @cached_property
     def retriever(self) -> "Retriever":
@@ -148,10 +154,11 @@ class Index:
             raise UserError(f"The number of passages to find must be at least 1, not {k}.")
         if not np.isfinite(queries).all():
             raise UserError("A query's vector is not finite. The query encoder's weights may be damaged.")
-        request = np.ascontiguousarray(queries, np.float32), min(k, len(self))
         if queries.ndim != 2 or queries.shape[1] != self.manifest["dimension"]:
             raise UserError(f"Queries must be rows of {self.manifest['dimension']} numbers, not {queries.shape}.")
-        scores, rows = Found.best(self._ranks.ask(request), k) if self._ranks else self._search_own(request)
+        scores, rows = self.shard_set.search(
+            (np.ascontiguousarray(queries, np.float32), min(k, len(self)), self._fields)
+        )
         count = int(np.isfinite(scores).all(0).sum())
         return scores[:, :count], rows[:, :count]
 
@@ -183,22 +190,6 @@ class Index:
             int(row + start) for own, start in zip(matches, self._starts, strict=False) for row in np.flatnonzero(own)
         ]
 
-    def _search_own(self, request: tuple[np.ndarray, int]) -> Found:
-        """Among this rank's shards, which are the only ones whose vectors it loads."""
-        ranks = self._ranks or Ranks()
-        return search_parts(list(map(self._part, range(ranks.number, len(self.shards), ranks.count))), *request)
-
-    def _part(self, number: int) -> Part:
-        if number not in self._parts:
-            shard, accelerated = self.shards[number], None
-            if self._device is not None and self._device.type != "cpu":
-                from indexing.accelerators import accelerate_vectors
-
-                accelerated = accelerate_vectors(shard.vectors, self.manifest["type"], self._device)
-            allowed = shard.has_field(self._fields) if self._fields else None
-            self._parts[number] = Part(shard, int(self._starts[number]), allowed, accelerated)
-        return self._parts[number]
-
     def _by_shard(self, rows: Sequence[int]) -> Iterator[tuple[Shard, list[int], list[int]]]:
         wanted = np.asarray(rows, dtype=np.int64)
         owners = np.searchsorted(self._starts, wanted, side="right") - 1
@@ -207,17 +198,7 @@ class Index:
             yield self.shards[owner], places.tolist(), (wanted[places] - self._starts[owner]).tolist()
 
 
-@contextmanager
-def searching_together(index: Index | None) -> Iterator[None]:
+def searching_together(index: Index | None) -> AbstractContextManager[None]:
     """In here each rank searches only its own shards, for all ranks' queries. Every rank must enter and leave."""
     ranks = current_ranks()
-    if index is None or ranks.count == 1:
-        yield
-        return
-    index._ranks = ranks
-    try:
-        with ranks.answering(index._search_own):
-            yield
-            ranks.wait()
-    finally:
-        index._ranks = None
+    return nullcontext() if index is None or ranks.count == 1 else index.shard_set.split_among(ranks)

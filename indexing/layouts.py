@@ -11,7 +11,16 @@ from ralm.common.row import Row
 
 TEXT_COLUMNS = ("text", "contents", "content", "body", "passage", "full_text")
 _IDS = ("id", "_id", "paper_id", "corpusid", "corpus_id", "doc_id", "docid", "pid", "wiki_bio_test_idx")
-_FIELDS = ("mag_field_of_study", "s2fieldsofstudy", "fields_of_study", "fields", "field", "labels_text")
+_FIELDS = (
+    "mag_field_of_study",
+    "s2fieldsofstudy",
+    "fields_of_study",
+    "field_of_study",
+    "fieldsofstudy",
+    "fields",
+    "field",
+    "labels_text",
+)
 ABSTRACT = "Abstract"
 
 
@@ -54,6 +63,8 @@ def _joined_text(row: Row, *names: str) -> str:
 
 def _described(row: Row, fallback_id: str) -> Document:
     fields = (field.get("category") if isinstance(field, dict) else field for field in row.items(*_FIELDS))
+    if isinstance(listed := row.get(*_FIELDS), str) and not listed.startswith("["):
+        fields = (name.strip() for name in re.split("[,;|]", listed))
     venue = row.get("venue", "journal")
     return Document(
         row.text(*_IDS) or fallback_id,

@@ -42,6 +42,8 @@ def evaluate_index(
             judged[query][row.require(*_DOCUMENT_ID)] = gain
     if not judged:
         raise UserError(f"{qrels}: no document is judged relevant.")
+    if not index.rows_where("document", relevant := [name for gains in judged.values() for name in gains]):
+        raise UserError(f"{qrels}: none of its documents, such as {relevant[0]!r}, is in {index.path}.")
     encoder = (retriever or index.retriever).query_encoder
 
     def rank(batch: list[str]) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """One shard: a FAISS index, an Arrow file with the same passages in the same order, and perhaps a scan. All mapped."""
 
+import zlib
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +38,7 @@ class Shard:
     def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
         self.size: int = entry["passages"]
         self._files = _files(folder, entry["name"])[: len(entry["bytes"])]
+        self._checksums: list[int] = entry.get("crc32", [])
         for file, size in zip(self._files, entry["bytes"], strict=True):
             if not file.exists() or file.stat().st_size != size:
                 raise _damaged(file, "it has the wrong size" if file.exists() else "it is missing")
@@ -62,8 +64,13 @@ class Shard:
                 np.savez(file, centre=scan.centre, steps=scan.steps, lengths=scan.lengths)
             written += [code_file, scale_file]
         norms = float(np.sqrt(np.vecdot(vectors, vectors)).sum(dtype=np.float64))
-        sizes = [file.stat().st_size for file in written]
-        return {"name": name, "passages": len(passages), "norms": norms, "recall": recall, "bytes": sizes}
+        stored = {"bytes": [file.stat().st_size for file in written], "crc32": list(map(_checksum, written))}
+        return {"name": name, "passages": len(passages), "norms": norms, "recall": recall} | stored
+
+    def verify(self) -> None:
+        for file, checksum in zip(self._files, self._checksums, strict=False):
+            if _checksum(file) != checksum:
+                raise _damaged(file, "its contents have changed since it was written")
 
     @cached_property
     def vectors(self) -> Any:
@@ -110,6 +117,14 @@ class Shard:
         is_wanted = pc.is_in(column.flatten(), pa.array(fields, pa.string()))
         has[column.value_parent_indices().filter(is_wanted).to_numpy()] = True
         return has
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _write_faiss(index: Any, path: Path) -> None:

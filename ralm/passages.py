@@ -88,8 +88,9 @@ def search_until(
     found: list[list[T]] = [[] for _ in vectors]
     short, depth = list(range(len(vectors))), 2 * count
     while short:
-        for query, hits in zip(short, index.search_vectors(vectors[short], depth), strict=True):
+        searched = dict(zip(short, index.search_vectors(vectors[short], depth), strict=True))
+        for query, hits in searched.items():
             found[query] = keep(query, hits)[:count]
-        short = [query for query in short if len(found[query]) < count and depth < len(index)]
+        short = [query for query, hits in searched.items() if len(found[query]) < count and len(hits) == depth]
         depth *= 4
     return found

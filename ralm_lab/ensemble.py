@@ -42,10 +42,8 @@ def ensemble_runs(paths: Sequence[StrPath], out: StrPath, method: str | None = N
 
     def members(_: Run) -> dict[str, Any]:
         counts = Counter(record["chosen"] for record in records)
-        own = {
-            name: {key: run.metrics.get(key) for key in ("accuracy", "pfs", "pus")}
-            for name, run in zip(names, runs, strict=True)
-        }
+        metrics = {name: run.metrics_by(chosen_method) for name, run in named.items()}
+        own = {name: {key: metrics[name].get(key) for key in ("accuracy", "pfs", "pus")} for name in names}
         return {"shares": {name: counts[name] / len(records) for name in names}, "members": own}
 
     contents = [file_digest(run.path / "records.jsonl") for run in runs]

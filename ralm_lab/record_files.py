@@ -61,9 +61,19 @@ def _convert(row: Row, columns: Columns) -> Record:
     for key, own in names.items():
         if any(row.get(name) is not None for name in own):
             record[key] = row.get(*own) if key in _SCALARS else [value for name in own for value in row.items(name)]
+    if len(names["samples"]) == 1 and isinstance(given := row.get(*names["samples"]), str):
+        record["samples"] = _spelled_list(row, given)
     if isinstance(record.get("id"), dict | list):
         raise row.error("'id' must be text or a number")
     return {"answer": ""} | record
+
+
+def _spelled_list(row: Row, text: str) -> list[Any]:
+    """Text in brackets where the samples belong is their list, also inside JSON."""
+    items = Row({"samples": text}, row.where, from_table=True).items("samples")
+    if items == [text] and text.startswith("[") and text.endswith("]") and "," in text:
+        raise row.error('the samples look like a list without quotes. Write them as ["one", "two"]')
+    return items
 
 
 def _wikibio(row: Row) -> Record:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import accumulate, islice
@@ -72,6 +72,12 @@ class Run:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         return json.loads((self.path / "metrics.json").read_bytes())
+
+    def metrics_by(self, method: str) -> dict[str, Any]:
+        """As they would be with `method` as the default."""
+        if method == self.metrics["default_method"]:
+            return self.metrics
+        return summarize_outcomes([replace(outcome, method=method) for outcome in self.outcomes])
 
     @cached_property
     def config(self) -> dict[str, Any]:

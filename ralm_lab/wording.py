@@ -56,30 +56,34 @@ def confidence_in_words(record: Record) -> str:
     return f"Probability of being right: {record['confidence']:.0%}. At the calibrated risk it would {decision}."
 
 
-class Figure(str):
+class ShownNumber(str):
     """A number as it is shown, which still knows its value for a CSV or JSON file."""
 
     value: float | None
     interval: Sequence[float] | None
 
     @classmethod
-    def of(cls, text: str, value: float | None, interval: Sequence[float] | None = None) -> "Figure":
+    def of(cls, text: str, value: float | None, interval: Sequence[float] | None = None) -> "ShownNumber":
         shown = cls(text)
         shown.value, shown.interval = value, interval
         return shown
 
 
-def figure(summary: dict[str, Any], key: str, digits: int = 3) -> Figure:
+def figure(summary: dict[str, Any], key: str, digits: int = 3) -> ShownNumber:
     """A value with its interval, if it has one."""
     value, interval = summary.get(key), summary.get("intervals", {}).get(key)
     if value is None:
-        return Figure.of("–", None)
+        return ShownNumber.of("–", None)
     bounds = f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else ""
-    return Figure.of(f"{value:.{digits}f}{bounds}", value, interval)
+    return ShownNumber.of(f"{value:.{digits}f}{bounds}", value, interval)
 
 
-def count(number: int) -> Figure:
-    return Figure.of(f"{number:,}", number)
+def count(number: int) -> ShownNumber:
+    return ShownNumber.of(f"{number:,}", number)
+
+
+def share(fraction: float) -> ShownNumber:
+    return ShownNumber.of(f"{fraction:.1%}", fraction)
 
 
 def verdict(metrics: dict[str, Any]) -> str:

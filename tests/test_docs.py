@@ -1,4 +1,4 @@
-"""Runs the manual's commands and Python examples, in a folder where tiny models and data have the names that it uses."""
+"""Runs the manual's commands and Python examples, among tiny models and data that have the names it uses."""
 
 import os
 import re
@@ -55,7 +55,9 @@ def home(tmp_path_factory, reader, encoder, nli, chat_model):
         write_jsonl(home / f"{name}.jsonl", QUESTIONS)
     write_jsonl(home / "samples.jsonl", [{"answer": paper["text"], "samples": [PAPERS[0]["text"]]} for paper in PAPERS])
     for name in ("allenai/scirepeval", "data/scirepeval_fos", "data/scirepeval_mag"):
-        write_jsonl(home / name / "rows.jsonl", [{"title": p["text"] + name, "labels_text": ["Biology"]} for p in PAPERS[:4]])
+        write_jsonl(
+            home / name / "rows.jsonl", [{"title": p["text"] + name, "labels_text": ["Biology"]} for p in PAPERS[:4]]
+        )
     for name in ("cais/mmlu", "data/val", "data/mmlu/dev", "data/mmlu/val"):
         (home / name).mkdir(parents=True)
         (home / name / "anatomy_val.csv").write_text(f"{random.choice(tiny.WORDS)} {name}?,sun,gas,iron,acid,B\n")

@@ -11,7 +11,7 @@ from helpers import PAPERS
 from transformers import AutoTokenizer, BertModel, T5ForConditionalGeneration
 
 from indexing import Index
-from ralm import Atlas, UserError
+from ralm import Atlas, TextEncoder, UserError
 
 
 def atlas_embed(bert, tokenizer, texts):
@@ -82,6 +82,16 @@ def test_checkpoint_and_index(ralm, released, encoder, tmp_path, untied, names_i
     assert (
         "did not make" in ralm("import", "index", tmp_path, "--out", tmp_path / "other", "--model", encoder, code=2).err
     )
+
+
+def test_a_rough_index_still_knows_its_encoder(ralm, released, encoder, tmp_path, monkeypatch):
+    released(False)
+    ralm("import", "checkpoint", tmp_path, "--out", tmp_path / "model")
+    ralm("import", "index", tmp_path, "--out", tmp_path / "index", "--type", "ivfpq")
+    index = Index.open(tmp_path / "index")
+    monkeypatch.setattr(index, "vectors", lambda rows: np.zeros((len(rows), 24)))
+    assert index.made_by(TextEncoder.load(str(tmp_path / "model")))
+    assert not index.made_by(TextEncoder.load(encoder))
 
 
 def test_pickled_code_is_never_run(ralm, released, tmp_path):

@@ -20,31 +20,39 @@ SMALL = [
 # One launch for all commands, since starting ranks takes longer than the work.
 PROGRAM = """
 import importlib, json, os, sys
-from indexing import index
+from indexing import Index, searching_together, shard_set
 from ralm_lab.cli import main
 
 small, commands = json.loads(sys.argv[1])
 for module, name, value in small:
     setattr(importlib.import_module(module), name, value)
-search_parts = index.search_parts
+search_parts = shard_set.search_parts
 
 def only_own_shards(parts, *rest):
     assert {int(part.shard._files[0].stem) % 2 for part in parts} == {int(os.environ["RANK"])}
     return search_parts(parts, *rest)
 
-index.search_parts = only_own_shards
+shard_set.search_parts = only_own_shards
 for command, code in commands:
     sys.argv = ["ralm", *command]
     try:
         main()
     except SystemExit as exit:
         assert exit.code == code, command
+
+whole, field = Index.open(commands[1][0][2]), ["Odd", "Even"][int(os.environ["RANK"])]
+with searching_together(whole):
+    [hits] = whole.within([field]).search_vectors(whole.vectors([0]), 9)
+assert [hit.passage.fields for hit in hits] == [(field,)] * (4 + (field == "Even"))
 """
 
 
 def test_two_ranks_give_what_one_process_gives(ralm, encoder, reader, nli, tmp_path, monkeypatch):
     # One question excludes so many passages that it searches again while the other rank reads.
-    twins = [{"id": f"t{number}", "title": "Twin", "text": "The twin of a cell."} for number in range(9)]
+    twins = [
+        {"id": f"t{number}", "title": "Twin", "text": "A twin.", "field": ["Even", "Odd"][number % 2]}
+        for number in range(9)
+    ]
     papers, more = write_jsonl(tmp_path / "a.jsonl", PAPERS + [{"oops": 1}]), write_jsonl(tmp_path / "b.jsonl", twins)
     labelled = [{"title": p["title"], "text": p["text"], "label": p["id"][-1] < "4"} for p in twins[:1] + PAPERS]
     task = write_jsonl(tmp_path / "task.jsonl", labelled)

@@ -1,5 +1,6 @@
 """Files as people save them."""
 
+import csv
 import gzip
 import json
 
@@ -7,10 +8,13 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ralm import UserError
 from ralm.common.batching import map_by_length
 from ralm.common.files import Journal
+from ralm.common.reading import json_files
 from ralm.common.row import Row
 from ralm.common.rows import read_rows
 from ralm.common.sources import find_sources
@@ -30,6 +34,9 @@ SAME = {
     "title is a column name.csv": "Text\n\n" + CSV,
     "pandas.csv": CSV.replace("1,", "1.0,"),
     "header twice.csv": CSV.replace("2,", "id,text\n2,"),
+    "joined.csv": "\ufeff" + CSV.replace("2,", "\ufeffid,text\n2,"),
+    "joined.jsonl": "".join("\ufeff" + line + "\n" for line in LINES.split("\n")[:2]),
+    "trailing commas.csv": CSV.replace("\n", ",,\n"),
     "plain.tsv": 'id\ttext\n1\tAño, "α"; x\u2028y\n2\tNone\n',
 }
 
@@ -71,6 +78,8 @@ def test_lists_in_cells(cell):
 def test_unquoted_tsv_keeps_its_quotes(tmp_path):
     (tmp_path / "a.tsv").write_text('id\ttext\n1\t"Hi" she said\n2\t"open\n3\tlast\n')
     assert [row["text"] for row in read(tmp_path / "a.tsv")] == ['"Hi" she said', '"open', "last"]
+    (tmp_path / "a.tsv").write_text('id\ttext\n1\t"open\n2\tmiddle\n3\t5"\n4\t"two\nlines"\n')
+    assert [row["text"] for row in read(tmp_path / "a.tsv")] == ['"open', "middle", '5"', "two\nlines"]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +90,7 @@ def test_unquoted_tsv_keeps_its_quotes(tmp_path):
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("a.csv", b"id,text\n1,a,b\n", "line 2: 3 cells"),
         ("a.csv", b'id,text\n1,"a\n2,b\n', "line 2: a quotation mark"),
+        ("a.csv", b"id,text,\n1,red, or blue\n", "line 2: 3 cells"),
         ("a.csv", b"id,words\n1,a\n", "expected a header"),
         ("a.csv", b"text,Text\na,b\n", "twice"),
         ("a.json", b'[{"text": "a"},', "cut off"),
@@ -99,6 +109,45 @@ def test_a_broken_row_need_not_stop_the_rest(tmp_path):
     broken = []
     assert read(tmp_path / "a.jsonl", on_broken=broken.append) == [*ROWS, {"id": "", "text": "half ?"}]
     assert len(broken) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "row"),
+    [
+        ("a.csv", 'id,text\n0,"open\n', "{0},t{0}\n"),
+        ("a.jsonl", '{"id": 0, "text": "a",\n', '{{"id": {0}, "text": "t{0}"}}\n'),
+        ("a.jsonl", "[INFO] export started\n", '{{"id": {0}, "text": "t{0}"}}\n'),
+    ],
+)
+def test_a_broken_row_swallows_no_other(tmp_path, name, start, row):
+    (tmp_path / name).write_text(start + "".join(map(row.format, range(1, 99))))
+    broken = []
+    assert read(tmp_path / name, on_broken=broken.append) == [{"id": str(n), "text": f"t{n}"} for n in range(1, 99)]
+    assert len(broken) == 1
+
+
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1).filter(str.strip), min_size=1
+    ),
+    st.data(),
+)
+def test_any_text_survives_any_format(tmp_path_factory, texts, data):
+    rows = [{"id": str(number), "text": text.strip()} for number, text in enumerate(texts)]
+    path = tmp_path_factory.getbasetemp() / data.draw(st.sampled_from(["any.csv", "any.json", "any.jsonl"]))
+    with path.open("w", encoding="utf-8", newline="") as file, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_files, "READ_AT_ONCE", 30)
+        if path.suffix == ".csv":
+            csv.writer(file, delimiter=data.draw(st.sampled_from(",;"))).writerows([rows[0], *map(dict.values, rows)])
+        else:
+            lines = [json.dumps(own, ensure_ascii=False) for own in rows]
+            file.write(
+                "\n".join(lines)
+                if path.suffix == ".jsonl"
+                else json.dumps(rows, indent=data.draw(st.none() | st.just(1)))
+            )
+        file.flush()
+        assert read(path) == rows
 
 
 def test_journal_forgets_a_torn_line(tmp_path):

@@ -144,3 +144,19 @@ def test_disease_bands_are_quintiles_of_page_views():
             12 * number,
             BANDS[number // 4],
         )
+
+
+def test_samples_saved_as_text_are_a_list_or_refused(tmp_path):
+    [record] = read_records(write_jsonl(tmp_path / "a.jsonl", [{"answer": "a", "samples": '["a", "b"]'}]))
+    assert record["samples"] == ["a", "b"]
+    (tmp_path / "a.csv").write_text('answer,samples\na,"[Paris, Lyon]"\n')
+    with pytest.raises(UserError, match="line 2: the samples look like a list"):
+        list(read_records(tmp_path / "a.csv"))
+
+
+def test_overwriting_keeps_what_the_user_saved_among_the_tables(ralm, tmp_path):
+    score = ("score", write_jsonl(tmp_path / "a.jsonl", [{"answer": "a", "samples": ["b"]}]), "--methods", "lexsim")
+    ralm(*score, "--out", tmp_path / "run")
+    (mine := tmp_path / "run/report-tables/01-edited.csv").write_text("mine")
+    ralm(*score, "--out", tmp_path / "run", "--overwrite")
+    assert mine.exists() and len(list(mine.parent.glob("*.csv"))) == 2

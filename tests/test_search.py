@@ -133,7 +133,9 @@ def test_search_within_fields(tmp_path, count, scanned):
 
 
 def test_types_and_fields_through_the_command(ralm, encoder, reader, questions, tmp_path):
-    rows = [paper | {"field": "Physics" if paper["title"] in ("Sun", "Light") else "Chemistry"} for paper in PAPERS]
+    rows = [
+        paper | {"field": "Optics; Physics" if paper["title"] in ("Sun", "Light") else "Chemistry"} for paper in PAPERS
+    ]
     build = ("index", "build", write_jsonl(tmp_path / "a.jsonl", rows), "--encoder", encoder, "--out", tmp_path / "i")
     assert ralm(*build, "--type", "sq8", "--json").json["type"] == "sq8"
     assert "(type)" in ralm(*build, code=2).err
@@ -152,21 +154,24 @@ def test_types_and_fields_through_the_command(ralm, encoder, reader, questions, 
 def test_the_torch_search_that_a_gpu_uses(kind, tmp_path):
     vectors = vectors_of("plain", 900)
     index = write_index(tmp_path, [vectors[:400], vectors[400:]], kind)
-    for view in (index, index.within(FIELDS[:1])):
-        expected = view.nearest(vectors[:6], 150)
-        for number, part in view._parts.items():
-            view._parts[number] = part._replace(accelerated=TorchVectors(part.shard.vectors, kind, torch.device("cpu")))
+    views = [index, index.within(FIELDS[:1])]
+    by_faiss = [view.nearest(vectors[:6], 150) for view in views]
+    for number, shard in enumerate(index.shards):
+        index.shard_set.accelerated[number] = TorchVectors(shard.vectors, kind, torch.device("cpu"))
+    for view, expected in zip(views, by_faiss, strict=True):
         with torch.autocast("cpu"):
             scores, rows = view.nearest(vectors[:6], 150)
         assert (rows == expected[1]).all() and scores == pytest.approx(expected[0], abs=1e-4)
 
 
-def test_a_damaged_scan_is_named(tmp_path):
+def test_a_damaged_file_is_named(tmp_path):
     vectors = vectors_of("plain")
     write_index(tmp_path / "whole", [vectors[:300], vectors[300:]])
-    for name in ("00001.scan.npz", "00001.scan.faiss"):
+    for name in ("00001.scan.npz", "00001.scan.faiss", "00001.faiss", "00001.arrow"):
         file = shutil.copytree(tmp_path / "whole", tmp_path / name) / "shards" / name
-        file.write_bytes(bytes(file.stat().st_size))
+        with file.open("r+b") as damaged:
+            damaged.seek(file.stat().st_size // 2)
+            damaged.write(b"rot")
         with pytest.raises(UserError, match=name):
             Index.open(tmp_path / name).nearest(vectors[:1], 3)
 

@@ -10,6 +10,7 @@ from helpers import PAPERS, read_jsonl, snapshot, write_jsonl
 from scipy.stats import pearsonr
 
 from ralm_lab import plan_study
+from ralm_lab.study.config import load_study
 from training import run as training_run
 
 LABELS = ["Biology", "Physics", "Chemistry"]
@@ -92,7 +93,11 @@ def test_the_paper_s_study_is_planned_without_its_data(ralm, tmp_path):
     assert "needs corpus=PATH" in ralm("study", "paper", "--out", tmp_path / "out", code=2).err
     assert "Did you mean 'beams'" in ralm("study", "paper", "beam=3", "--out", tmp_path / "out", code=2).err
     assert "no such folder" in ralm("study", "laptop", "data=nowhere", "--out", tmp_path / "out", code=2).err
+    assert "passages=N" in ralm("study", "laptop", "training.passages=7", "--out", tmp_path / "out", code=2).err
     assert not (tmp_path / "out").exists()
+    study = load_study("laptop", ["benchmarks.mmlu=[2024] quiz #2.csv", "benchmarks.mag=null"])
+    assert (study.benchmarks["mmlu"].path, study.benchmarks["mmlu"].limit) == ("[2024] quiz #2.csv", 400)
+    assert "mag" not in study.benchmarks
 
 
 def test_the_luq_study(ralm, chat_model, encoder, nli, tmp_path):

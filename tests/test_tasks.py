@@ -43,6 +43,31 @@ def test_multiple_choice_layouts(tmp_path, row):
     assert (example.reordered([1, 0]).query, example.reordered([1, 0]).gold) == ("q y x", ("A",))
 
 
+def test_a_file_s_other_rows_tell_what_an_answer_names(tmp_path):
+    for choices, answers, gold in [
+        (["O", "A", "B", "AB"], ["A", "AB"], "BD"),
+        ([1, 2, 3, 4], [2, 4], "BD"),
+        (list("1234"), "20", "CA"),
+    ]:
+        rows = [{"question": "q", "choices": choices, "answer": answer} for answer in answers]
+        assert "".join(own.gold[0] for own in load(tmp_path, "multiple-choice", rows)) == gold
+
+
+def test_tables_are_not_misread(tmp_path):
+    def table(task, text):
+        (tmp_path / "a.csv").write_text(text)
+        return load_examples(task, tmp_path / "a.csv")
+
+    assert table("mmlu", "id,question,A,B,C,answer\n7,Q?,x,y,z,A\n")[0].query == "Q? x y z"
+    assert table("multiple-choice", "question,A,B,answer,N\nQ?,x,y,A,50\n")[0].query == "Q? x y"
+    assert table("qa", 'question,answer\nQ?,"[0, 1]"\n')[0].gold == ("[0, 1]",)
+    assert [own.gold for own in table("classify", "text,label\na,0.0\nb,1\n")] == [("0",), ("1",)]
+    with pytest.raises(UserError, match="line 1: expected a question"):
+        table("mmlu", "Red, or blue?,a,b,c,d,A\nQ?,a,b,c,d,B\n")
+    with pytest.raises(UserError, match="line 3: 'label' is empty"):
+        table("classify", "text,label,category\na,x,news\nb,,blog\n")
+
+
 def test_qa_with_given_passages(tmp_path):
     [example] = load(
         tmp_path, "qa", [{"question": "q", "answers": [1879], "ctxs": [{"title": "t", "text": "x"}], "mine": 1}]

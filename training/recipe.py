@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import (
@@ -146,3 +147,10 @@ def load_recipe(name: StrPath, overrides: Sequence[str] = ()) -> list[Recipe]:
     last = checked(Recipe, keys, "recipe")
     first: dict[str, Any] = keys | {"task": "mlm", "data": [], "eval_data": [], "shots": None} | pretrain
     return [checked(Recipe, first, "recipe", "pretrain."), last]
+
+
+def refreshed_index(stages: Sequence[Recipe], out: Path) -> Path | None:
+    """Where the run in `out` leaves the index that fits its model, if any stage moves the passage encoder."""
+    if stages[-1].retriever_mode == "full":
+        return out / "index"
+    return out / "pretrain" / "index" if stages[0].retriever_mode == "full" else None

@@ -15,10 +15,10 @@ from ralm.common.errors import UserError, unknown
 from ralm.common.files import StrPath
 from ralm.common.folders import OutputFolder
 from ralm.common.pretrained import model_identity
-from ralm.common.ranks import join_ranks
+from ralm.common.ranks import joined_ranks
 from ralm.tasks.example import Example
 from training.data import TrainingData
-from training.recipe import Recipe
+from training.recipe import Recipe, refreshed_index
 from training.stage import TRAINING_FORMAT, Stage
 
 # Keys that change how a run is computed or where its inputs lie, but not what it learns.
@@ -52,8 +52,8 @@ def train(
         raise unknown("device for training", device, ["auto", "cpu"])
     placement = Placement.choose(device, dtype)
     accelerator = _accelerator(recipes[-1], placement, Path(out))
-    ranks = join_ranks()
-    indexes = [Index.open(recipe.index) if recipe.index else None for recipe in recipes]
+    opened = {recipe.index: Index.open(recipe.index) for recipe in recipes if recipe.index}
+    indexes = [opened.get(recipe.index or "") for recipe in recipes]
     data = [TrainingData(recipe, index, examples) for recipe, index in zip(recipes, indexes, strict=True)]
     settings: dict[str, Any] = {}
     for prefix, recipe, index, own in zip(["pretrain.", ""][-len(recipes) :], recipes, indexes, data, strict=True):
@@ -65,7 +65,7 @@ def train(
         settings |= {
             prefix + key: value for key, value in (recipe.model_dump(exclude=_FREE_TO_CHANGE) | inputs).items()
         }
-    with OutputFolder(out, TRAINING_FORMAT, settings, overwrite, ranks) as folder:
+    with joined_ranks() as ranks, OutputFolder(out, TRAINING_FORMAT, settings, overwrite, ranks) as folder:
         last = Stage(folder, accelerator, placement)
         start, index = None, indexes[-1]
         if len(recipes) > 1 and not folder.complete:
@@ -75,7 +75,8 @@ def train(
             start = first.path / "model"
             index = Index.open(first.path / "index") if recipes[0].retriever_mode == "full" else index
         last.run(recipes[-1], data[-1], index, start)
-    return last.summary() if ranks.is_main else {}
+    refreshed = refreshed_index(recipes, folder.path)
+    return last.summary() | ({"index": str(refreshed)} if refreshed else {}) if ranks.is_main else {}
 
 
 def _accelerator(recipe: Recipe, placement: Placement, out: Path) -> Any:

@@ -59,7 +59,6 @@ class Stage:
     def summary(self) -> dict[str, Any]:
         manifest = self.manifest
         found = {"model": str(self.path / "model"), "steps": manifest["last"]}
-        found |= {"index": str(self.path / "index")} if (self.path / "index").exists() else {}
         return found | (
             {"best_step": manifest["best"]["step"]} | manifest["best"]["metrics"] if manifest["best"] else {}
         )
@@ -97,6 +96,10 @@ class Stage:
                     self._checkpoint(step, checkpointer, stepper)
         for tracker in accelerator.trackers:
             tracker.finish()
+        # The next stage has the same accelerator, and needs the memory.
+        accelerator.trackers.clear()
+        accelerator.free_memory()
+        self._leave_the_gpu()
 
     def _checkpoint(self, step: int, checkpointer: Checkpointer, stepper: Stepper) -> None:
         """Refresh and evaluation read the saved model, so they work alike however the live one is sharded."""
@@ -108,6 +111,7 @@ class Stage:
         state: dict[str, Any] = {"last": step}
         if recipe.refreshes_at(step):
             state["index"] = f"indexes/step-{step}"
+            self._leave_the_gpu()
             self.index = self._reencode(path, self.path / state["index"])
             checkpointer.learner.retriever.use_index(self.index)
         if self._evaluates_at(step):
@@ -148,6 +152,10 @@ class Stage:
             partial.replace(out)
         ranks.wait()
         return Index.open(out)
+
+    def _leave_the_gpu(self) -> None:
+        if self.index is not None:
+            self.index.use_device(torch.device("cpu"))
 
     def _evaluates_at(self, step: int) -> bool:
         return bool(self.data.held_out) and (step % self.recipe.eval_every == 0 or step == self.recipe.steps)

@@ -1,11 +1,13 @@
 """Recipes and studies: a YAML file or a bundled one's name, then key=value overrides, checked against a schema."""
 
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -31,10 +33,9 @@ def read_config(kind: str, name: StrPath, overrides: Sequence[str]) -> dict[str,
         raise UserError(f"{malformed[0]!r} is not an override. Write key=value, such as seed=1.")
     path = _find(kind, str(name))
     try:
-        written = OmegaConf.create(read_text(path))
-        if not isinstance(written, DictConfig):
+        if not isinstance(yaml.safe_load(text := read_text(path)) or {}, dict):
             raise UserError(f"{path}: a {kind} is a mapping of keys to values.")
-        merged = OmegaConf.merge(written, OmegaConf.from_dotlist(list(overrides)))
+        merged = OmegaConf.merge(OmegaConf.create(text), OmegaConf.from_dotlist(list(map(_literal, overrides))))
         keys: Any = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise UserError(f"The {kind} {name} needs {error.full_key}=VALUE.") from None
@@ -42,6 +43,13 @@ def read_config(kind: str, name: StrPath, overrides: Sequence[str]) -> dict[str,
         cause = " ".join(str(error).split())[:300]
         raise UserError(f"The {kind} {path} or an override cannot be read: {cause}") from None
     return keys
+
+
+def _literal(override: str) -> str:
+    """A value is YAML only if it is a whole list, mapping or quotation, or one word: `papers #2` is a path."""
+    key, _, value = override.partition("=")
+    is_yaml = value[:1] + value[-1:] in ("[]", "{}", '""', "''") or re.fullmatch(r"[\w.+-]*|\$\{.*", value)
+    return override if is_yaml else f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def checked(schema: type[S], keys: dict[str, Any], kind: str, prefix: str = "") -> S:

@@ -35,6 +35,13 @@ class Format:
     def is_at(self, path: Path) -> bool:
         return _format_at(path) == f"ralm-{self.name}"
 
+    def refuse_foreign(self, path: Path) -> None:
+        if not path.exists() or self.is_at(path):
+            return
+        ours = (LOCK_NAME, MANIFEST_NAME + PARTIAL, ".DS_Store")
+        if not path.is_dir() or any(entry.name not in ours for entry in path.iterdir()):
+            raise UserError(f"{path} exists and is not a ralm {self.name}. Choose a new or empty folder.")
+
     def read(self, path: Path) -> dict[str, Any]:
         if not self.is_at(path):
             cause = f"its {MANIFEST_NAME} is missing, damaged or of another kind" if path.exists() else "no such folder"
@@ -105,7 +112,7 @@ class OutputFolder:
 
         if self._settings is None:
             self.kind.read(self.path)
-        self._refuse_foreign()
+        self.kind.refuse_foreign(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
@@ -132,10 +139,3 @@ class OutputFolder:
         """The same command with --overwrite was killed, so its repeat resumes it."""
         old = json.loads((self.path / MANIFEST_NAME).read_bytes())
         return bool(old.get("overwrites")) and not old.get("complete") and old.get("settings") == self._settings
-
-    def _refuse_foreign(self) -> None:
-        if not self.path.exists() or self.kind.is_at(self.path):
-            return
-        ours = (LOCK_NAME, MANIFEST_NAME + PARTIAL, ".DS_Store")
-        if not self.path.is_dir() or any(entry.name not in ours for entry in self.path.iterdir()):
-            raise UserError(f"{self.path} exists and is not a ralm {self.kind.name}. Choose a new or empty folder.")

@@ -3,10 +3,12 @@
 import atexit
 import gc
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 from ralm.common.batching import chunks
@@ -107,6 +109,9 @@ def current_ranks() -> Ranks:
 
 def launched_rank() -> int | None:
     """This process's number, if torchrun or `accelerate launch` started several."""
+    distributed = sys.modules.get("torch.distributed")  # accelerate also joins processes that MPI started.
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank() if distributed.get_world_size() > 1 else None
     is_launched = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
     return int(os.environ["RANK"]) if is_launched else None
 
@@ -114,27 +119,43 @@ def launched_rank() -> int | None:
 def join_ranks() -> Ranks:
     """From here on, index builds, runs and training are shared among the launcher's processes, each on its own GPU."""
     global _current
-    if _current.count == 1 and launched_rank() is not None:
-        import torch
-        from torch import distributed
-
-        if has_gpus := torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-        if not distributed.is_initialized():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo")
-        group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-        _current = Ranks(distributed.get_rank(), distributed.get_world_size(), group)
-        atexit.register(_leave)
-        if not _current.is_main:
-            show_progress(False)
+    _current = Ranks() if launched_rank() is None else _launched()
     return _current
 
 
-def _leave() -> None:
+@contextmanager
+def joined_ranks() -> Iterator[Ranks]:
+    """The same for one block, after which each process is as it was."""
+    global _current
+    before = _current
+    try:
+        yield join_ranks()
+    finally:
+        _current = before
+
+
+@cache
+def _launched() -> Ranks:
+    import torch
+    from torch import distributed
+
+    if not distributed.is_initialized():
+        if has_gpus := torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo")
+    group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), group)
+    atexit.register(_leave, ranks)
+    if not ranks.is_main:
+        show_progress(False)
+    return ranks
+
+
+def _leave(ranks: Ranks) -> None:
     """A group's threads abort the process if they are still running when the interpreter shuts down."""
     from torch import distributed
 
-    _current._group = None
+    ranks._group = None
     gc.collect()  # A wrapped model holds on to the group too.
     if distributed.is_initialized():
         distributed.destroy_process_group()

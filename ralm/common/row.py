@@ -14,6 +14,8 @@ from ralm.common import limits
 from ralm.common.errors import UserError
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# Endings of the columns whose numbers are names and not amounts.
+_NAMES = ("id", "document", "query", "label", "class")
 _WHOLE_NUMBER_WITH_POINT = re.compile(r"\s*([0-9]+)\.0\s*")
 
 
@@ -49,7 +51,7 @@ class Row:
         folded = {fold_name(str(key)): value for key, value in reversed(self.data.items())}
         if self.from_table:  # A spreadsheet or pandas writes the id 7 as 7.0.
             numeric = (
-                (key, _WHOLE_NUMBER_WITH_POINT.fullmatch(cell)) for key, cell in folded.items() if key.endswith("id")
+                (k, _WHOLE_NUMBER_WITH_POINT.fullmatch(cell)) for k, cell in folded.items() if k.endswith(_NAMES)
             )
             folded |= {key: match[1] for key, match in numeric if match}
         return folded
@@ -71,7 +73,7 @@ class Row:
     def items(self, *names: str) -> list[Any]:
         """A list. One value stands for a list of one, and a table cell may spell a list as JSON or Python does."""
         value = self.get(*names)
-        if self.from_table and isinstance(value, str) and re.match(r"""\s*\[\s*["'{\d\]]""", value):
+        if self.from_table and isinstance(value, str) and re.match(r"""\s*\[\s*(["'{\d\]]|None\b|null\b)""", value):
             try:
                 value = limits.check_nesting(self._parse_list(value))
             except (RecursionError, MemoryError):  # Python's own parser raises either.

@@ -71,7 +71,8 @@ def _is_stray_header(row: Row) -> bool:
 
 
 def _required_labels(row: Row) -> list[str]:
-    if labels := row.texts(*_LABELS):
+    # Beside a column that is called a label, a category or class is something else.
+    if labels := row.texts(*([name for name in _LABELS if "label" in name and name in row] or _LABELS)):
         return labels
     raise row.missing("label", *(name for name in _LABELS if name in row))
 

@@ -1,12 +1,13 @@
 """Readers for open questions, claims and multiple choice."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from string import ascii_uppercase
 
 from ralm.common.errors import UserError
-from ralm.common.row import Row, as_text, fold_name
+from ralm.common.row import Row, fold_name
 from ralm.common.rows import read_cells
 from ralm.common.sources import Source
 from ralm.tasks.example import Example, Option
@@ -23,6 +24,8 @@ def read_qa(sources: list[Source]) -> Iterator[Example]:
     for row in task_rows(sources, _QUESTION):
         nested = row.get(*_ANSWERS)  # SQuAD keeps its answers under `text`.
         gold = row.nested(nested).texts("text") if isinstance(nested, dict) else row.texts(*_ANSWERS)
+        if row.get("answers") is None and re.fullmatch(r"\[[-\d.,\s]+\]", str(nested)) and isinstance(nested, str):
+            gold = [nested]  # One answer that is an interval or a vector.
         question = row.require(*_QUESTION)
         if not gold:
             raise row.missing(*_ANSWERS)
@@ -48,7 +51,8 @@ def read_fever(sources: list[Source]) -> Iterator[Example]:
 
 
 def read_multiple_choice(sources: list[Source]) -> Iterator[Example]:
-    return (_choice_example(row, "") for row in task_rows(sources, _QUESTION))
+    for source in sources:
+        yield from _choice_examples(task_rows([source], _QUESTION), "")
 
 
 def read_mmlu(sources: list[Source]) -> Iterator[Example]:
@@ -59,7 +63,7 @@ def read_mmlu(sources: list[Source]) -> Iterator[Example]:
             repository, config, split = [*source.name.split(":"), "", ""][:3]
             source = Source(f"{repository}:{config or 'all'}:{split or 'test'}")
         rows = _original_mmlu_rows(source) if source.suffix in (".csv", ".tsv") else task_rows([source], _QUESTION)
-        yield from (_choice_example(row, _stem(source)) for row in rows)
+        yield from _choice_examples(rows, _stem(source))
 
 
 def _stem(source: Source) -> str:
@@ -81,7 +85,9 @@ def _original_mmlu_rows(source: Source) -> Iterator[Row]:
     expected = "a question, four options and the answer's letter"
     for number, (where, cells) in enumerate(read_cells(source, is_first_row, expected)):
         if is_header(cells):
-            if number == 0 and not (has_six_cells(cells) and fold_name(cells[5]) == "answer"):
+            if number == 0 and not (
+                has_six_cells(cells) and list(map(fold_name, cells[:6:5])) == ["question", "answer"]
+            ):
                 yield from task_rows([source], _QUESTION)
                 return
         elif has_six_cells(cells):
@@ -90,8 +96,21 @@ def _original_mmlu_rows(source: Source) -> Iterator[Row]:
             raise UserError(f"{where}: expected {expected}, in six cells.")
 
 
-def _choice_example(row: Row, file_subject: str) -> Example:
-    question, choices = row.require(*_QUESTION), _choices(row)
+def _choice_examples(rows: Iterable[Row], file_subject: str) -> Iterator[Example]:
+    """An answer such as "A" or 2 may be a letter, a position or an option's text. The file's other rows tell which."""
+    read = [(row, choices, _readings(row, choices)) for row in rows for choices in [_choices(row)]]
+    usual = {"letter", "position", "text"}.intersection(*(readings for _, _, readings in read))
+    for row, choices, readings in read:
+        fitting = {way: place for way, place in readings.items() if way in usual} or readings
+        is_number = not isinstance(row.get(*_CHOICE_ANSWER), str)
+        if len(set(fitting.values())) > 1 and "letter" not in fitting and not is_number:
+            answer = row.text(*_CHOICE_ANSWER)
+            raise row.error(f"the answer {answer!r} could be an option's position or its text. Give the letter")
+        yield _choice_example(row, choices, next(iter(fitting.values())), file_subject)
+
+
+def _choice_example(row: Row, choices: dict[str, str], right: int, file_subject: str) -> Example:
+    question = row.require(*_QUESTION)
     options = tuple(
         Option(letter, letter, text) for letter, text in zip(ascii_uppercase, choices.values(), strict=False)
     )
@@ -101,8 +120,7 @@ def _choice_example(row: Row, file_subject: str) -> Example:
         fields["group"] = fields["group"] or subject
         if category := MMLU_CATEGORIES.get(fold_name(subject)):
             fields["extras"]["category"] = category
-    gold = options[_answer_position(row, choices)].name
-    return Example(question, "multiple-choice", options=options, gold=(gold,), **fields)
+    return Example(question, "multiple-choice", options=options, gold=(options[right].name,), **fields)
 
 
 def _choices(row: Row) -> dict[str, str]:
@@ -111,7 +129,8 @@ def _choices(row: Row) -> dict[str, str]:
     if isinstance(given, dict) and isinstance(given.get("text"), list):  # ARC and OpenBookQA
         given = dict(zip(given.get("label") or ascii_uppercase, given["text"], strict=False))
     elif given is None:
-        given = {letter: row.get(letter) for letter in ascii_uppercase if row.get(letter) is not None}
+        letters = takewhile(row.__contains__, ascii_uppercase)  # A column N further on is no option.
+        given = {letter: row.get(letter) for letter in letters if row.get(letter) is not None}
     elif not isinstance(given, dict):
         listed = row.items("options", "choices")
         given = dict(zip(ascii_uppercase, listed, strict=False)) if len(listed) <= len(ascii_uppercase) else {}
@@ -121,16 +140,16 @@ def _choices(row: Row) -> dict[str, str]:
     return {key.strip().upper(): row.nested({"option": given[key]}).text("option") for key in keys}
 
 
-def _answer_position(row: Row, choices: dict[str, str]) -> int:
-    answer, texts = row.require(*_CHOICE_ANSWER), list(choices.values())
+def _readings(row: Row, choices: dict[str, str]) -> dict[str, int]:
+    """The option that the answer names, in each way that it can be read, the likeliest way first."""
+    answer, texts, found = row.require(*_CHOICE_ANSWER), list(choices.values()), {}
     if (key := answer.strip("(). ").upper()) in choices:
-        return list(choices).index(key)
-    is_position = answer.isdecimal() and int(answer) < len(texts)
-    is_number = not isinstance(row.get(*_CHOICE_ANSWER), str)
-    if is_position and (is_number or answer not in texts or texts.index(answer) == int(answer)):
-        return int(answer)
-    if is_position:
-        raise row.error(f"the answer {answer!r} could be an option's position or its text. Give the letter")
-    if texts.count(as_text(answer)) == 1:
-        return texts.index(answer)
-    raise row.error(f"the answer {answer!r} is none of {', '.join(choices)}, a position from 0, or one option's text")
+        found["letter"] = list(choices).index(key)
+    if answer.isdecimal() and int(answer) < len(texts):
+        found["position"] = int(answer)
+    if texts.count(answer) == 1:
+        found["text"] = texts.index(answer)
+    if not found:
+        listed = ", ".join(choices)
+        raise row.error(f"the answer {answer!r} is none of {listed}, a position from 0, or one option's text")
+    return found

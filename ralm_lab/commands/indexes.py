@@ -66,11 +66,15 @@ def add(
 
 
 @app.command()
-def info(index: Path, json: o.Json = False) -> None:
+def info(
+    index: Path,
+    verify: Annotated[bool, Option("--verify", help="Read every shard, and name a damaged one.")] = False,
+    json: o.Json = False,
+) -> None:
     """Say what an index holds."""
     from indexing.index import Index
 
-    print_values(Index.open(index).info(), json)
+    print_values(Index.open(index, verify).info(), json)
 
 
 @app.command()

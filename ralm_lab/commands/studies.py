@@ -44,6 +44,7 @@ def _print_plan(plan: dict[str, Any]) -> None:
     print_table([["Stage", "State", "Disk", "Memory"], *rows, ["All", "", _size(plan["disk"]), _size(plan["memory"])]])
     say()
     say("Sizes are rough. Memory is for each rank, before activations; an index is mapped, and need not fit in it.")
+    say("Whether a written stage's inputs have changed is found when the study runs.")
     for title, lines in (
         ("Inputs", [f"{name}: {value}" for name, value in plan["inputs"].items()]),
         ("Downloads", plan["downloads"] or ["none"]),

@@ -1,22 +1,23 @@
 """A run's tables, for the report and the terminal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ralm_lab.wording import Figure, count, figure
+from ralm_lab.wording import ShownNumber, count, figure, share
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Sequence[str]]
 
     def plain(self) -> list[list[str | float | None]]:
         """The header, then the rows: numbers unrounded, and each end of an interval in a column of its own."""
         columns: list[list[Any]] = []
         for name, *cells in zip(self.header, *self.rows, strict=True):
-            columns.append([name, *(cell.value if isinstance(cell, Figure) else cell for cell in cells)])
+            columns.append([name, *(cell.value if isinstance(cell, ShownNumber) else cell for cell in cells)])
             if any(intervals := [getattr(cell, "interval", None) for cell in cells]):
                 for end, word in enumerate(("low", "high")):
                     columns.append([f"{name}, {word}", *(own[end] if own else None for own in intervals)])
@@ -73,7 +74,7 @@ def group_table(metrics: dict[str, Any], key: str, title: str) -> Table:
 
 def selective_table(metrics: dict[str, Any]) -> Table:
     rows = [
-        [f"{row['percentile']:g}%", figure(row, "quality"), figure(row, "uncertainty")]
+        [share(row["percentile"] / 100), figure(row, "quality"), figure(row, "uncertainty")]
         for row in metrics.get("selective", [])
     ]
     return Table("Declining the most uncertain", ["Declined", "Quality of the rest", "Their uncertainty"], rows)
@@ -81,7 +82,7 @@ def selective_table(metrics: dict[str, Any]) -> Table:
 
 def member_table(metrics: dict[str, Any]) -> Table:
     rows = [
-        [name, f"{metrics['shares'][name]:.1%}", *(figure(own, key) for key in ("accuracy", "pfs", "pus"))]
+        [name, share(metrics["shares"][name]), *(figure(own, key) for key in ("accuracy", "pfs", "pus"))]
         for name, own in metrics.get("members", {}).items()
     ]
     return Table("Members of the ensemble", ["Run", "Share of answers", "Own quality", "Own PFS", "Own PUS"], rows)

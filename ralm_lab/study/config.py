@@ -1,6 +1,7 @@
 """What a study's YAML may say. docs/studies.md explains each key."""
 
 import glob
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -31,12 +32,12 @@ class Input(Schema):
         return self.path or next(found, self.hub)
 
 
-class Corpus(Input):
+class CorpusInput(Input):
     # Only for the estimates of a dry run, when the files are not at hand.
     passages: PositiveInt | None = None
 
 
-class Benchmark(Input):
+class TaskInput(Input):
     task: str | None = None
     share: float = Field(1.0, gt=0, le=1)
     limit: PositiveInt | None = None
@@ -50,7 +51,7 @@ class Variant(Schema):
     training: dict[str, Any] = {}
 
 
-class Generator(Schema):
+class GeneratorInput(Schema):
     name: str | None = None
     model: str | None = None
     base_url: str | None = None
@@ -62,7 +63,7 @@ class Generator(Schema):
         return {"model": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _one_source(self) -> "Generator":
+    def _one_source(self) -> "GeneratorInput":
         if bool(self.model) == bool(self.records):
             raise ValueError("a generator has either a model or records")
         return self
@@ -73,9 +74,10 @@ class Generator(Schema):
 
 
 class Study(Schema):
+    kind: str
     data: str | None = None
-    corpus: Corpus = Corpus()
-    index_type: str = "flat"
+    corpus: CorpusInput = CorpusInput()
+    index_type: Literal["flat", "fp16", "sq8", "ivfpq"] = "flat"
     nli: str = DEFAULT_NLI
     seed: int = 0
     notes: list[str] = []
@@ -92,8 +94,8 @@ class VariantStudy(Study):
     kind: Literal["variants"]
     variants: dict[str, Variant] = Field(min_length=2, max_length=2)
     training: dict[str, Any] = {}
-    tuning: dict[str, Benchmark] = Field(min_length=1)
-    benchmarks: dict[str, Benchmark] = Field(min_length=1)
+    tuning: dict[str, TaskInput] = Field(min_length=1)
+    benchmarks: dict[str, TaskInput] = Field(min_length=1)
     passages: PositiveInt
     beams: int = Field(5, ge=2)
 
@@ -105,16 +107,23 @@ class VariantStudy(Study):
 
 class LongTextStudy(Study):
     kind: Literal["long-text"]
-    generators: list[Generator] = []
-    prompt: str = "bio"
+    generators: list[GeneratorInput] = []
+    prompt: Literal["bio", "disease"] = "bio"
     entities: Input = Input()
     encoder: str = DEFAULT_ENCODER
-    helper: Generator | None = None
+    helper: GeneratorInput | None = None
     methods: list[str] = Field(min_length=1)
     samples: PositiveInt = 10
     temperature: PositiveFloat = 0.7
     max_new_tokens: PositiveInt = 512
     limit: PositiveInt | None = None
+
+    @field_validator("helper")
+    @classmethod
+    def _a_model(cls, value: GeneratorInput | None) -> GeneratorInput | None:
+        if value and not value.model:
+            raise ValueError("the helper is a model, not records")
+        return value
 
     @field_validator("generators", "methods", mode="before")
     @classmethod
@@ -123,7 +132,9 @@ class LongTextStudy(Study):
 
 
 def load_study(name: StrPath, overrides: Sequence[str] = ()) -> VariantStudy | LongTextStudy:
-    keys = read_config("study", name, overrides)
+    # `benchmarks.mmlu=FILE` names the file, and keeps the benchmark's other keys.
+    paths = [re.sub(r"^((?:benchmarks|tuning)\.[^.=]+)=(?!null$|\{)", r"\1.path=", own) for own in overrides]
+    keys = read_config("study", name, paths)
     if keys.get("kind") == "variants":
         return checked(VariantStudy, keys, "study")
     if keys.get("kind") == "long-text":

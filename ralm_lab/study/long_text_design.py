@@ -4,20 +4,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ralm.common.errors import UserError
 from ralm.common.files import Journal, atomic
 from ralm.common.ranks import current_ranks
 from ralm.settings import Decoding
 from ralm_lab.ensemble import ensemble_runs
 from ralm_lab.entity_prompts import entity_prompts
 from ralm_lab.factscore import factscore_file
+from ralm_lab.record_files import read_records
 from ralm_lab.report.page import Finding
 from ralm_lab.runs import Run
 from ralm_lab.sample_file import sample_to_file
 from ralm_lab.saved_samples import score_file
-from ralm_lab.study.config import Generator, LongTextStudy
+from ralm_lab.study.config import GeneratorInput, LongTextStudy
 from ralm_lab.study.long_text_findings import long_text_findings
 from ralm_lab.study.needs import Needs, model_needs
-from ralm_lab.study.stages import Design, Stage
+from ralm_lab.study.stages import Design, Stage, existing
 from uq.defaults import check_methods
 from uq.models import Models
 from uq.sampling import generator_for
@@ -53,6 +55,9 @@ class LongTextDesign(Design):
         return self.study.methods[0]
 
     def check(self) -> None:
+        for file in filter(None, (generator.records for generator in self.study.generators)):
+            if not any("quality" in record or "gold" in record for record in read_records(file)):
+                raise UserError(f"{file}: no record has a quality to compare with. Grade it with ralm factscore.")
         if any(generator.model for generator in self.study.generators):
             self._prompts = list(entity_prompts(self.study.prompt, self._entities))
 
@@ -60,10 +65,10 @@ class LongTextDesign(Design):
         members = {name: runs[name] for name in self._members}
         return long_text_findings(members, runs.get(_ENSEMBLE) if len(members) > 1 else None, self.study.methods)
 
-    def _add_generator(self, generator: Generator) -> None:
+    def _add_generator(self, generator: GeneratorInput) -> None:
         name, study = generator.label, self.study
         self.ingredients[name] = generator.records or f"{generator.model}, graded by FActScore with NLI"
-        graded = generator.records or self._add_sampling(generator)
+        graded = existing(generator.records) if generator.records else self._add_sampling(generator)
         out = self.runs[name] = self.place("runs", name)
 
         def score(overwrite: bool) -> None:
@@ -74,7 +79,7 @@ class LongTextDesign(Design):
 
         self.stages.append(Stage(f"score {name}", out, score, self._scoring))
 
-    def _add_sampling(self, generator: Generator) -> Path:
+    def _add_sampling(self, generator: GeneratorInput) -> Path:
         name, study, models = generator.label, self.study, self.models
         samples, graded = self.place("samples", f"{name}.jsonl"), self.place("graded", name)
         decoding = Decoding(None, study.samples + 1, study.temperature, None, study.max_new_tokens, study.seed)

@@ -1,19 +1,15 @@
 """The second paper's tables 1 to 4, from one run for each generator."""
 
-from dataclasses import replace
-from typing import Any
-
 from ralm_lab.report.page import Finding
-from ralm_lab.report.tables import Table, member_table
+from ralm_lab.report.tables import Table, member_table, selective_table
 from ralm_lab.runs import Run
 from ralm_lab.wording import figure
-from uq.summary import summarize_outcomes
 
 
 def long_text_findings(runs: dict[str, Run], ensemble: Run | None, methods: list[str]) -> list[Finding]:
     """The first of `methods` is the one that the penalised scores, the abstentions and the ensemble go by."""
     lead = methods[0]
-    metrics = {name: _led_by(run, lead) for name, run in runs.items()}
+    metrics = {name: run.metrics_by(lead) for name, run in runs.items()}
     correlations = [
         [
             method,
@@ -26,11 +22,7 @@ def long_text_findings(runs: dict[str, Run], ensemble: Run | None, methods: list
         + [figure(own, key) for key in ("pus", "response_rate")]
         for name, own in metrics.items()
     ]
-    selective = [
-        [name, f"{row['percentile']:g}%", figure(row, "quality"), figure(row, "uncertainty")]
-        for name, own in metrics.items()
-        for row in own.get("selective", [])
-    ]
+    selective = [[name, *row] for name, own in metrics.items() for row in selective_table(own).rows]
     columns = [f"{name}: {measure}" for name in runs for measure in ("Pearson", "Spearman")]
     penalised = ["Factuality", "Penalised factuality", "Uncertainty", "Penalised uncertainty", "Response rate"]
     tables = [
@@ -48,9 +40,3 @@ def long_text_findings(runs: dict[str, Run], ensemble: Run | None, methods: list
         )
         findings.append(Finding("Does the ensemble help?", verdict, [member_table(ensemble.metrics)]))
     return findings
-
-
-def _led_by(run: Run, method: str) -> dict[str, Any]:
-    if run.metrics["default_method"] == method:
-        return run.metrics
-    return summarize_outcomes([replace(outcome, method=method) for outcome in run.outcomes])

@@ -28,6 +28,7 @@ _OUTPUTS = ("report.html", "findings.json")
 def plan_study(config: StrPath, out: StrPath, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Sizes are rough, in bytes, and None where they cannot be known beforehand. Nothing is fetched or written."""
     design = _design(config, out, overrides, "cpu", "fp32")
+    STUDY_FORMAT.refuse_foreign(Path(out))
     stages = design.stages
     return {
         "stages": [
@@ -56,7 +57,7 @@ def run_study(
     if design.missing:
         raise UserError(f"The study {config} needs {', and '.join(design.missing)}.")
     design.check()
-    with OutputFolder(out, STUDY_FORMAT, {}, ranks=ranks) as folder:
+    with OutputFolder(out, STUDY_FORMAT, {"kind": design.study.kind}, overwrite, ranks) as folder:
         folder.begin()
         for number, stage in enumerate(design.stages, 1):
             notice(f"Stage {number} of {len(design.stages)}: {stage.name}")
@@ -67,7 +68,7 @@ def run_study(
                     raise
                 stage.run(True)
         records = {name: file_digest(path / "records.jsonl") for name, path in design.runs.items()}
-        reported = digest(records, design.ingredients, design.study.notes)
+        reported = digest(records, design.ingredients, design.study.model_dump())
         if folder.manifest.get("reported") != reported or not all((folder.path / name).exists() for name in _OUTPUTS):
             ranks.on_main(lambda: _report(design))
             folder.commit(reported=reported, complete=True)

@@ -1,5 +1,6 @@
 """What every kind of study is made of."""
 
+import glob
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,12 @@ from ralm_lab.runs import Run
 from ralm_lab.study.config import Input, Study
 from ralm_lab.study.needs import Needs, corpus_passages, index_needs
 from uq.models import Models
+
+
+def existing(name: str) -> str:
+    if not (is_hub_name(name) or glob.glob(name, recursive=True) or Path(name).expanduser().exists()):  # noqa: PTH207
+        raise UserError(f"{name}: no such file or folder.")
+    return name
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Design:
                 f"{key}=PATH" + (f" (or {given.local[0]} in the folder data=DIR)" if given.local else "")
             )
         else:
-            self.ingredients[key] = found
+            self.ingredients[key] = existing(found)
         return found or ""
 
     def place(self, folder: str, name: str) -> Path:

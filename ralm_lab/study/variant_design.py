@@ -5,25 +5,25 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from indexing.writing import type_setting
 from ralm.common.digests import digest
-from ralm.common.errors import UserError
+from ralm.common.errors import UserError, unknown
 from ralm.common.ranks import current_ranks
 from ralm.settings import Decoding
 from ralm.tasks.example import Example
-from ralm.tasks.loading import load_examples
+from ralm.tasks.loading import READERS, load_examples
 from ralm_lab.evaluation import evaluate
 from ralm_lab.report.page import Finding
 from ralm_lab.runs import Run
-from ralm_lab.study.config import Benchmark, Variant, VariantStudy
+from ralm_lab.study.config import TaskInput, Variant, VariantStudy
 from ralm_lab.study.needs import model_needs, weight_bytes
 from ralm_lab.study.stages import Design, Stage
 from ralm_lab.study.variant_findings import variant_findings
-from training.recipe import Recipe, load_recipe
+from training.recipe import Recipe, load_recipe, refreshed_index
 from uq.models import Models
 
 # Weights, gradients and Adam's two moments in memory; the model and two checkpoints with their moments on disk.
 _COPIES_IN_MEMORY, _COPIES_ON_DISK = 4, 7
+_SET_BY_THE_STUDY = {"task": "tuning", "data": "tuning", "index": "corpus", "passages": "passages=N"}
 _BYTES_PER_RECORD, _BYTES_PER_REPORT = 15_000, 5_000_000
 
 
@@ -32,7 +32,9 @@ class VariantDesign(Design):
 
     def __init__(self, study: VariantStudy, out: Path, models: Models) -> None:
         super().__init__(study, out, models)
-        type_setting(study.index_type)
+        for name, own in [*study.tuning.items(), *study.benchmarks.items()]:
+            if (own.task or name) not in READERS:
+                raise unknown("task", own.task or name, READERS)
         self._corpus = self.find("corpus", study.corpus)
         self._tuning = {name: self.find(f"tuning.{name}", own) for name, own in study.tuning.items()}
         self._benchmarks = {name: self.find(f"benchmarks.{name}", own) for name, own in study.benchmarks.items()}
@@ -61,11 +63,11 @@ class VariantDesign(Design):
         asked = {example.query for examples in self._benchmark_examples.values() for example in examples}
         return {name: self._drawn(name, own, self._tuning[name], asked) for name, own in self.study.tuning.items()}
 
-    def _drawn(self, name: str, given: Benchmark, source: str, asked: set[str]) -> list[Example]:
+    def _drawn(self, name: str, given: TaskInput, source: str, asked: set[str]) -> list[Example]:
         """A seeded sample, since files are often sorted by subject."""
         examples = [own for own in load_examples(given.task or name, source) if own.query not in asked]
         if not examples:
-            raise UserError(f"Every example in {source} is also in a benchmark. Set benchmarks.{name}.share=0.5.")
+            raise UserError(f"Every example in {source} is also in a benchmark. Give that one a share, such as 0.5.")
         count = min(given.limit or len(examples), max(1, round(given.share * len(examples))))
         order = sorted(range(len(examples)), key=lambda place: digest(self.study.seed, examples[place].query))
         return [examples[place] for place in sorted(order[:count])]
@@ -73,6 +75,8 @@ class VariantDesign(Design):
     def _add_variant(self, name: str, variant: Variant) -> None:
         study = self.study
         encoder, keys = variant.encoder, study.training | variant.training
+        if taken := sorted(keys.keys() & _SET_BY_THE_STUDY):
+            raise UserError(f"A study sets training.{taken[0]} itself. Give {_SET_BY_THE_STUDY[taken[0]]} instead.")
         if variant.checkpoint:
             checkpoint = self.find(f"variants.{name}.checkpoint", variant.checkpoint)
             keys["reader"] = encoder = str(self._add_import(name, checkpoint).absolute())
@@ -90,8 +94,7 @@ class VariantDesign(Design):
         copies = [encoder, reader] * _COPIES_IN_MEMORY + [encoder]
         needs = model_needs(copies, weights * _COPIES_ON_DISK * len(recipes), tuple(self._tuning.values()))
         self.stages.append(Stage(f"train {name}", training, partial(self._train, recipes, training), needs))
-        if recipes[-1].retriever_mode == "full":
-            index = training / "index"
+        index = refreshed_index(recipes, training) or index
         for benchmark, given in study.benchmarks.items():
             out = self.runs[f"{name}-{benchmark}"] = self.place("runs", f"{name}-{benchmark}")
             disk = given.limit and given.limit * _BYTES_PER_RECORD + _BYTES_PER_REPORT

@@ -9,7 +9,7 @@ import numpy as np
 from ralm_lab.report.page import Finding
 from ralm_lab.report.tables import Table
 from ralm_lab.runs import Run
-from ralm_lab.wording import Figure, count, figure
+from ralm_lab.wording import ShownNumber, count, figure
 from uq.metrics import difference, mean_measures, ranking_measures, with_intervals
 from uq.summary import Outcome, graded
 
@@ -27,7 +27,7 @@ def variant_findings(variants: list[str], runs: dict[str, list[Run]]) -> list[Fi
     return [_which_is_more_confident(variants, pairs), _right_against_wrong(variants, runs)]
 
 
-def _compared(pairs: Sequence[Pair], method: str) -> list[Figure]:
+def _compared(pairs: Sequence[Pair], method: str) -> list[ShownNumber]:
     """Both means, and the second minus the first with its paired interval."""
     scores = [[own.scores.get(method) for own in pair] for pair in pairs]
     first, second = np.array([own for own in scores if None not in own], float).reshape(-1, 2).T
@@ -39,7 +39,7 @@ def _compared(pairs: Sequence[Pair], method: str) -> list[Figure]:
     return [figure(means, "first"), figure(means, "second"), figure(interval, "difference")]
 
 
-def _side(found: Figure, below: str, above: str) -> str:
+def _side(found: ShownNumber, below: str, above: str) -> str:
     low, high = found.interval or (0, 0)
     return below if high < 0 else above if low > 0 else "cannot tell"
 
@@ -113,7 +113,7 @@ def _wrong_minus_right(outcomes: Sequence[Outcome], method: str) -> dict[str, An
     return with_intervals(measures, len(quality))
 
 
-def _auroc_gain(outcomes: Sequence[Outcome], printed: str, ours: str) -> Figure:
+def _auroc_gain(outcomes: Sequence[Outcome], printed: str, ours: str) -> ShownNumber:
     both = [own for own in outcomes if None not in (own.quality, own.scores.get(printed), own.scores.get(ours))]
     gain = both and difference(*(ranking_measures(*graded(both, method)) for method in (ours, printed)))
     return figure(with_intervals(gain, len(both)) if gain else {}, "auroc", 2)
