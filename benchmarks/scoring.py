@@ -19,7 +19,7 @@ _GRAPH_METHODS = ["discrete-semantic-entropy", "eigv", "deg", "ecc"]
 
 
 def long_text(inputs: Inputs) -> Iterator[Comparison]:
-    rows = _rows(inputs.records, inputs.sized(4), samples=3)
+    rows = _rows(inputs.records, inputs.sized(2), samples=10)
     theirs = _peer(inputs, "uqlm", rows)
     # The peer's own sentences, so that both sides judge the same pairs.
     rows = [row | {"sentences": own["sentences"]} for row, own in zip(rows, theirs.results, strict=True)]
@@ -30,7 +30,7 @@ def long_text(inputs: Inputs) -> Iterator[Comparison]:
     ):
         same = _ours(inputs, rows, ["selfcheck-nli"], hypothesis_first)
         note = agree("scores", np.abs(np.subtract(*_columns("selfcheck-nli", same, peer))).max(), inputs.placement)
-        yield Comparison(f"selfcheck-nli, {len(rows)} answers, 3 samples", same, name, peer, note=note)
+        yield Comparison(f"selfcheck-nli, {len(rows)} answers, 10 samples", same, name, peer, note=note)
         yield Comparison("luq-align on the same", aligned, name, peer, note="another estimator")
 
 

@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 
 from benchmarks.inputs import Inputs
-from benchmarks.measuring import Comparison, bytes_per_second, flops_per_second, in_turn
+from benchmarks.measuring import Comparison, agree, bytes_per_second, flops_per_second, in_turn
 from benchmarks.synthetic import clustered_vectors, shard_sizes, write_index
 from ralm.common.devices import Placement
 
@@ -14,6 +14,7 @@ _DIMENSION, _K = 768, 20
 
 
 def run(inputs: Inputs) -> Iterator[Comparison]:
+    exact = Placement.choose("cpu", "fp32")
     for size in (inputs.sized(20_000), inputs.sized(1_000_000)):
         flat = faiss.IndexFlatIP(_DIMENSION)
         shards = (flat.add(own) or own for own in clustered_vectors(shard_sizes(size), _DIMENSION))
@@ -26,10 +27,9 @@ def run(inputs: Inputs) -> Iterator[Comparison]:
             (scores, rows), (their_scores, their_rows) = (
                 map(np.vstack, zip(*own.results, strict=True)) for own in (ours, theirs)
             )
-            if np.abs(scores - their_scores).max() > 1e-5:
-                raise SystemExit("The search found other scores than FAISS did.")
+            note = agree("scores", np.abs(scores - their_scores).max(), exact, tolerance=1e-5)
+            note += f"; {(rows == their_rows).mean():.2%} of rows in the same place, and any others tied"
             # One byte a dimension has to be read. AVX2 multiplies bytes at twice its rate for fp32.
-            rate = 2 * flops_per_second(Placement.choose("cpu", "fp32"))
+            rate = 2 * flops_per_second(exact)
             floor = size * _DIMENSION * max(1 / bytes_per_second(), 2 * count / rate)
-            note = f"{(rows == their_rows).mean():.2%} of rows in the same place; any others are tied in fp32"
             yield Comparison(f"Top {_K} of {size:,}, {count} at once", ours, "FAISS flat", theirs, floor, note)

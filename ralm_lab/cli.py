@@ -1,5 +1,6 @@
 """The `ralm` command. Each subcommand is a thin call of a public function, and imports it only when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -30,6 +31,8 @@ _SHARED_AMONG_RANKS = ("index", "eval", "score", "factscore", "train", "study")
 
 
 def main() -> None:
+    # Records and imports make millions of small objects and no cycles; the default scans them every 700.
+    gc.set_threshold(100_000)
     show_progress()
     rank = launched_rank()
     if rank is not None and sys.argv[1:2] and sys.argv[1] in _SHARED_AMONG_RANKS:

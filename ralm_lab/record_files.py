@@ -32,15 +32,18 @@ class Columns:
 
 def read_records(files: StrPath | Sequence[StrPath], columns: Columns | None = None) -> Iterator[Record]:
     """Checked records, each with an id."""
+    return (Item(record, where=where).record for record, where in unchecked_records(files, columns))
+
+
+def unchecked_records(files: StrPath | Sequence[StrPath], columns: Columns | None) -> Iterator[tuple[Record, str]]:
+    """Each with its file and line."""
     columns = columns or Columns()
     sources = find_sources(files)
     rows = (row for source in sources for row in read_rows(source, [columns.answer or "answer", "gpt3_text", "output"]))
     number = -1
     for number, row in enumerate(rows):
         record = _convert(row, columns)
-        record = {"id": as_text(record.pop("id", None)) or str(number)} | record
-        Item(record, where=row.where)
-        yield record
+        yield {"id": as_text(record.pop("id", None)) or str(number)} | record, row.where
     if number < 0:
         raise UserError(f"{sources[0]}: no records.")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import islice
+from itertools import islice, starmap
 
 from ralm.common.digests import digest
 from ralm.common.files import StrPath
-from ralm_lab.record_files import Columns, read_records
+from ralm_lab.record_files import Columns, unchecked_records
 from ralm_lab.runs import Run, Work, check_limit, refuse_input_in_output, write_run
 from uq.calibration.calibrator import Calibrator, binding_of
 from uq.defaults import Holdings, Plan, check_methods
@@ -36,18 +36,21 @@ def score_file(
     refuse_input_in_output(file, out)
     shared = models or Models()
 
+    def placed() -> Iterator[tuple[Record, str]]:
+        for record, where in islice(unchecked_records(file, columns), limit):
+            yield record | {"samples": record["samples"][:samples]} if "samples" in record else record, where
+
     def records() -> Iterator[Record]:
-        for record in islice(read_records(file, columns), limit):
-            yield record | {"samples": record["samples"][:samples]} if "samples" in record else record
+        return (record for record, _ in placed())
 
     digests: list[str] = []
 
-    def noted(record: Record) -> Item:
+    def noted(record: Record, where: str) -> Item:
         digests.append(digest(record))
-        return Item(record)
+        return Item(record, where=where)
 
     # A first pass checks every row, before any model loads.
-    plan = Plan.choose(Holdings.of(map(noted, records())), methods, calibrator)
+    plan = Plan.choose(Holdings.of(starmap(noted, placed())), methods, calibrator)
     if calibrator:
         calibrator.check(binding_of(records()) | shared.describe())
 

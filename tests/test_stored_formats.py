@@ -1,11 +1,12 @@
 """Folders as each format version wrote them, made from tiny models. Every later release must open them, unchanged."""
 
+import shutil
 from pathlib import Path
 
 import pytest
-from helpers import PAPERS
+from helpers import PAPERS, write_jsonl
 
-from indexing import Index
+from indexing import Index, add_to_index, search
 from ralm_lab import Run
 from uq.calibration.calibrator import Calibrator
 
@@ -24,3 +25,19 @@ def test_version_1(ralm, tmp_path):
     assert Calibrator.load(FORMATS / "calibrator-1.json").risk == 0.8
     ralm("report", run.path, "--out", tmp_path / "report.html")
     assert "of 20 answers are right" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["index-2", "index-2-sq8"])
+def test_index_version_2(name, monkeypatch):
+    monkeypatch.setattr(search, "_ROWS_PER_RIVAL", 1)  # So that even four rows are searched through their scan.
+    old, new = Index.open(FORMATS / "index-1"), Index.open(FORMATS / name, verify=True)
+    assert new.passages(range(8)) == old.passages(range(8))
+    queries = old.vectors(range(8))
+    for count in (1, 8):
+        assert new.nearest(queries[-count:], 2)[0] == pytest.approx(old.nearest(queries[-count:], 2)[0], rel=0.01)
+
+
+def test_a_version_1_index_can_be_added_to(tmp_path):
+    path = shutil.copytree(FORMATS / "index-1", tmp_path / "index")
+    grown = add_to_index(path, write_jsonl(tmp_path / "more.jsonl", [{"id": "new", "text": "Cells burn sugar."}]))
+    assert {hit.passage.id for hit in grown.search("cell", 20)} == {"new", *(paper["id"] for paper in PAPERS)}

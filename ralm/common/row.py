@@ -7,7 +7,7 @@ import unicodedata
 from ast import literal_eval
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from ralm.common import limits
@@ -46,23 +46,24 @@ class Row:
     where: str
     from_table: bool = False
 
-    @cached_property
-    def _folded(self) -> dict[str, Any]:
+    def __post_init__(self) -> None:
         folded = {fold_name(str(key)): value for key, value in reversed(self.data.items())}
         if self.from_table:  # A spreadsheet or pandas writes the id 7 as 7.0.
             numeric = (
                 (k, _WHOLE_NUMBER_WITH_POINT.fullmatch(cell)) for k, cell in folded.items() if k.endswith(_NAMES)
             )
             folded |= {key: match[1] for key, match in numeric if match}
-        return folded
+        self._folded = folded
 
     def __contains__(self, name: str) -> bool:
         return fold_name(name) in self._folded
 
     def get(self, *names: str) -> Any:
         """The first of these columns that holds something."""
-        values = (self._folded.get(fold_name(name)) for name in names)
-        return next((value for value in values if value is not None and value != ""), None)
+        for name in names:
+            if (value := self._folded.get(fold_name(name))) is not None and value != "":
+                return value
+        return None
 
     def text(self, *names: str) -> str:
         try:
@@ -75,7 +76,7 @@ class Row:
         value = self.get(*names)
         if self.from_table and isinstance(value, str) and re.match(r"""\s*\[\s*(["'{\d\]]|None\b|null\b)""", value):
             try:
-                value = limits.check_nesting(self._parse_list(value))
+                value = limits.check_nesting(self._parse_list(value), value)
             except (RecursionError, MemoryError):  # Python's own parser raises either.
                 raise self.error(limits.beyond("levels of nesting", limits.NESTING)) from None
         return [] if value is None else value if isinstance(value, list) else [value]

@@ -89,7 +89,7 @@ def _json_problem(error: Exception) -> str:
 def _parse_object(text: str) -> dict[str, Any]:
     if not is_utf8(text):
         raise ValueError(NOT_UTF8)
-    value = limits.check_nesting(json.loads(text))
+    value = limits.check_nesting(json.loads(text), text)
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object with named fields")
     if _ESCAPED_SURROGATE.search(text):  # Half of a pair is valid JSON, but no tokenizer or file takes it.
