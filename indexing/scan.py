@@ -17,11 +17,11 @@ import numpy as np
 from indexing.faiss_library import faiss
 
 # Up to here one pass for each query is faster than a matrix product.
-FEW_QUERIES = 4
+FEW_QUERIES = 2
 # Without VNNI, a CPU adds pairs of byte products in 16 bits: 2 * 255 * 63 fits.
 _LARGEST_WEIGHT = 63
 _ZERO = 128  # The byte that stands for the code 0.
-_ROWS_AT_ONCE, _BLOCK = 8192, 32
+_ROWS_AT_ONCE, _BLOCK, _FIRST_DEPTH = 8192, 32, 512
 _FLOAT_STEP = float(np.finfo(np.float32).eps)
 
 
@@ -65,9 +65,16 @@ class Scan:
         return self._together(weights, needed, most) if _has_byte_products() else None
 
     def _one_by_one(self, weights: np.ndarray, needed: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-        rows = [self.codes.range_search(own[None], floor)[2] for own, floor in zip(weights, needed, strict=True)]
-        counts = list(map(len, rows))
-        return (np.repeat(np.arange(len(rows)), counts), np.concatenate(rows)) if sum(counts) <= most else None
+        # FAISS's range search has no SIMD, so this asks for the best rows until the last of them is no rival.
+        depth = _FIRST_DEPTH
+        while True:
+            products, rows = self.codes.search(weights, depth)
+            is_rival = (products >= needed[:, None]) & (rows >= 0)
+            if is_rival.sum() > most:
+                return None
+            if not is_rival[:, -1].any():
+                return is_rival.nonzero()[0], rows[is_rival]
+            depth *= 8
 
     def _together(self, weights: np.ndarray, needed: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
         import torch

@@ -1,7 +1,8 @@
 """The best rows over many shards. Each shard has to beat what those before it found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ import numpy as np
 from indexing.faiss_library import faiss
 from indexing.scan import FEW_QUERIES
 from indexing.shards import Shard
-from ralm.common.batching import chunks
 
 _QUERIES_AT_ONCE = 512
 # Scoring scattered rows one by one beats a matrix product over all of them only while they are few.
@@ -58,15 +58,27 @@ def search_parts(parts: Sequence[Part], queries: np.ndarray, k: int) -> Found:
     # FAISS gives each query one thread, so a few queries take several shards at once.
     is_on_cpu = all(part.accelerated is None for part in parts)
     threads = faiss.omp_get_max_threads() if len(queries) <= FEW_QUERIES and is_on_cpu else 1
-    for turn in chunks(parts if len(queries) else (), threads):
+    done = 0
+    # The first turns are short, so that the others have a floor worth beating.
+    while len(queries) and (turn := parts[done : done + min(threads, max(1, done))]):
         results = _workers(threads).map(search, turn) if len(turn) > 1 else map(search, turn)
-        found = Found.best([found, *results], k)
+        found, done = Found.best([found, *results], k), done + len(turn)
     return found
 
 
 @cache
 def _workers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, initializer=faiss.omp_set_num_threads, initargs=(1,))
+
+
+@contextmanager
+def _one_faiss_thread() -> Iterator[None]:
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
 
 
 def _search_shard(part: Part, queries: np.ndarray, k: int, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +101,9 @@ def _score_exactly(
     scores = np.empty(table.shape, np.float32)
     if table.size:
         pointers = map(faiss.swig_ptr, (scores, table))
-        flat.compute_distance_subset(len(queries), faiss.swig_ptr(queries), table.shape[1], *pointers)
+        # On one thread: FAISS's others would spin afterwards, on the cores that torch's need for the next scan.
+        with _one_faiss_thread():
+            flat.compute_distance_subset(len(queries), faiss.swig_ptr(queries), table.shape[1], *pointers)
     numbers, places = np.nonzero((table >= 0) & (scores >= floors[:, None]))
     return (
         _by_query(len(queries), numbers, scores[numbers, places], -np.inf),

@@ -68,7 +68,7 @@ def scanned(monkeypatch):
 def test_exact_search_equals_faiss(kind, tmp_path, scanned):
     vectors = vectors_of(kind)
     index = write_index(tmp_path, np.split(vectors, np.cumsum(SIZES)[:-1]))
-    for count, k in [(1, 5), (3, 1), (40, 5), (7, 400), (600, 2)]:
+    for count, k in [(1, 5), (2, 1), (40, 5), (7, 400), (600, 2)]:
         scanned.clear()
         queries = vectors[:: len(vectors) // count][:count] + np.float32(0.01)
         assert_same_as_flat(index, vectors, queries, k)
@@ -87,6 +87,13 @@ def test_exact_search_on_real_embeddings(tmp_path, scanned, monkeypatch):
         scanned.clear()
         assert_same_as_flat(index, vectors[30:], vectors[:count], 2)
         assert scanned
+
+
+def test_a_scan_for_one_query_finds_thousands_of_rivals():
+    vectors = np.random.default_rng(0).standard_normal((6000, 32), np.float32)
+    scan, floor = Scan.of(vectors), np.zeros(1)
+    assert set(scan.rivals(vectors[:1], floor, 6000)[1]) >= set(np.flatnonzero(vectors @ vectors[0] >= 0))
+    assert scan.rivals(vectors[:1], floor, 2000) is None
 
 
 @settings(max_examples=30)
