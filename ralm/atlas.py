@@ -131,7 +131,7 @@ class Atlas:
 
         def read_batch(batch: list[Reading]) -> list[Reading]:
             states = self.encode([reading.inputs for reading in batch])
-            self._decode(batch, self.fuse(states, batch), decoding, new_observer() if new_observer else None)
+            self.decode(batch, self.fuse(states, batch), decoding, new_observer() if new_observer else None)
             if per_passage and any(reading.hits for reading in batch):
                 self._score_under_each_passage(batch, states)
             return batch
@@ -157,7 +157,8 @@ class Atlas:
         states = map_by_length(self.network.encode, flat, list(map(len, flat)), self.placement.token_budget)
         return regroup(states, map(len, inputs))
 
-    def _decode(self, batch: list[Reading], memory: Memory, decoding: Decoding, observer: Observer | None) -> None:
+    def decode(self, batch: list[Reading], memory: Memory, decoding: Decoding, observer: Observer | None) -> None:
+        """Fills in the outputs of readings that all have options, or all have none."""
         options = [self.prompter.option_targets(reading.example) for reading in batch if reading.example.options]
         if options and not (decoding.search_options or decoding.is_sampling):
             kind, outputs = "options", self.score_targets(options, memory, observer)

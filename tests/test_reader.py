@@ -9,6 +9,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 import uq
 from ralm import Atlas, Decoding, Example, Passage, UserError
+from ralm.common.dropout import drop
 from ralm.common.packing import Packing
 from ralm.reader.memory import Memory
 from ralm.reader.t5 import FusionT5
@@ -128,11 +129,12 @@ def test_passage_likelihoods_equal_reading_each_alone(pair):
 
 def test_samples_follow_the_tempered_nucleus(reader):
     atlas, stock = Atlas.load(reader, dtype="fp32"), T5ForConditionalGeneration.from_pretrained(reader)
-    [reading] = atlas.read(EXAMPLES[3:], [[]], Decoding(outputs=4000, temperature=1.5, top_p=0.6, max_new_tokens=1))
-    chances = (stock_logprobs(stock, reading.inputs, [1])[0] / 1.5).softmax(-1).numpy()
+    decodings = [Decoding(outputs=1000, temperature=1.5, top_p=0.6, max_new_tokens=1, seed=seed) for seed in range(4)]
+    readings = [atlas.read(EXAMPLES[3:], [[]], decoding)[0] for decoding in decodings]
+    chances = (stock_logprobs(stock, readings[0].inputs, [1])[0] / 1.5).softmax(-1).numpy()
     order = np.argsort(-chances)
     chances[order[np.searchsorted(chances[order].cumsum(), 0.6) + 1 :]] = 0
-    drawn = np.bincount([output.tokens[0] for output in reading.outputs], minlength=len(chances)) / 4000
+    drawn = np.bincount([output.tokens[0] for own in readings for output in own.outputs], minlength=len(chances)) / 4000
     assert not drawn[chances == 0].any()
     assert np.abs(drawn - chances / chances.sum()).max() < 0.025
 
@@ -202,3 +204,22 @@ def test_labels_that_the_vocabulary_merges_are_refused(pair):
 def test_impossible_decoding_is_refused(settings):
     with pytest.raises(UserError):
         Decoding(**settings)
+
+
+def test_dropout_keeps_the_mean_and_follows_torchs_seed():
+    ones = torch.ones(301, 333, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = drop(ones, 0.2), drop(ones, 0.2)
+    torch.manual_seed(0)
+    assert torch.equal(drop(ones, 0.2), first)
+    assert first.unique().tolist() == pytest.approx([0, 1.25], abs=1e-4)
+    assert (first == 0).float().mean() == pytest.approx(0.2, abs=0.005)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.04, abs=0.003)
+    assert torch.equal(torch.autograd.grad(first.sum(), ones)[0], first)
+
+
+def test_attention_with_next_to_no_dropout_is_the_fused_one():
+    q, k, v = torch.randn(3, 12, 2, 4)
+    bias, packing = torch.randn(1, 2, 4, 4), Packing([4, 3, 2], torch.device("cpu"), round_to=4)
+    with_dropout, without = (packing.attend(q, k, v, lambda *_: bias, rate) for rate in (1e-9, 0.0))
+    assert torch.allclose(with_dropout, without, atol=1e-5)

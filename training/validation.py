@@ -1,5 +1,7 @@
 """How a checkpoint does on held-out examples."""
 
+from itertools import groupby
+
 import torch
 
 from ralm.atlas import Atlas
@@ -17,19 +19,23 @@ _SUMS = ("loss", "tokens", "right", "graded")
 def validation_sums(atlas: Atlas, lessons: list[Lesson]) -> dict[str, float]:
     """Sums, so that ranks can add theirs. Answers are decoded greedily."""
     sums = dict.fromkeys(_SUMS, 0.0)
-    for batch in chunks(lessons, _LESSONS_AT_ONCE):
+    kinds = groupby(sorted(lessons, key=_kind), _kind)
+    for batch in (own for _, alike in kinds for own in chunks(alike, _LESSONS_AT_ONCE)):
         examples = [lesson.example for lesson in batch]
-        hits = atlas.retrieve(examples)
-        readings = atlas.prepare(examples, hits)
+        readings = atlas.prepare(examples, atlas.retrieve(examples))
         memory = atlas.fuse(atlas.encode([reading.inputs for reading in readings]), readings)
         targets = pad_targets([[lesson.target] for lesson in batch], atlas.placement.device)
         sums["loss"] -= atlas.network.target_logprobs(targets, memory).sum().item()
         sums["tokens"] += sum(len(lesson.target) for lesson in batch)
-        gradable = [place for place, example in enumerate(examples) if example.gold]
-        for reading in atlas.read([examples[p] for p in gradable], [hits[p] for p in gradable], Decoding(beams=1)):
-            sums["right"] += grade(reading.texts[0], reading.example.gold, bool(reading.example.options))
-            sums["graded"] += 1
+        if examples[0].gold:
+            atlas.decode(readings, memory, Decoding(beams=1), None)
+            sums["right"] += sum(grade(own.texts[0], own.example.gold, bool(own.example.options)) for own in readings)
+            sums["graded"] += len(readings)
     return sums
+
+
+def _kind(lesson: Lesson) -> tuple[bool, bool]:
+    return bool(lesson.example.gold), bool(lesson.example.options)
 
 
 def validation_metrics(sums_by_rank: list[dict[str, float]]) -> dict[str, float]:

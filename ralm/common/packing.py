@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ralm.common.dropout import drop
+
 PositionBias = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -49,6 +51,9 @@ class Packing:
             mask = bias(queries, keys).to(queries.dtype)  # [count or 1, heads, width, width]
             if is_padding is not None:
                 mask = torch.where(is_padding, -torch.inf, mask)
-            mixed = scaled_dot_product_attention(queries, keys, values, mask, dropout_p=dropout, scale=1.0)
+            if dropout and queries.is_cpu:  # No fused kernel takes dropout there.
+                mixed = drop((queries @ keys.mT + mask).softmax(-1), dropout) @ values
+            else:
+                mixed = scaled_dot_product_attention(queries, keys, values, mask, dropout_p=dropout, scale=1.0)
             outputs.append(mixed.transpose(1, 2).reshape(count * width, -1))
         return torch.cat(outputs)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
+from ralm.common.dropout import Dropout
 from ralm.common.packing import Packing
 from ralm.reader.kernels import Projection
 from ralm.reader.memory import Memory, Past
@@ -21,7 +22,7 @@ class Attention(nn.Module):
         self.k = Projection(config.d_model, inner)
         self.v = Projection(config.d_model, inner)
         self.o = Projection(inner, config.d_model)
-        self.dropout = nn.Dropout(config.dropout_rate)
+        self.dropout = Dropout(config.dropout_rate)
 
     @property
     def dropout_rate(self) -> float:
@@ -108,4 +109,4 @@ class CrossAttention(Attention):
         return (weights.flatten(2, 3) @ values).transpose(1, 2).unflatten(1, q.shape[1:3])
 
     def _weights(self, scores: Tensor, bias: Tensor) -> Tensor:
-        return dropout((scores + bias).softmax(-1).to(scores.dtype), self.dropout_rate)
+        return self.dropout((scores + bias).softmax(-1).to(scores.dtype))

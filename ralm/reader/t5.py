@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, relu, rms_norm, silu
 from torch.utils.checkpoint import checkpoint
 
+from ralm.common.dropout import Dropout
 from ralm.common.errors import UserError
 from ralm.common.packing import Packing
 from ralm.common.pretrained import loading
@@ -48,7 +49,7 @@ class FeedForward(nn.Module):
         else:
             self.wi = Projection(config.d_model, config.d_ff)
         self.wo = Projection(config.d_ff, config.d_model)
-        self.dropout = nn.Dropout(config.dropout_rate)
+        self.dropout = Dropout(config.dropout_rate)
 
     def forward(self, states: Tensor) -> Tensor:
         inner = self.activation(self.wi_0(states) if self.is_gated else self.wi(states))
@@ -64,7 +65,7 @@ class Residual(nn.Module):
         self.inner_name = name
         self.add_module(name, inner)
         self.layer_norm = Norm(config)
-        self.dropout = nn.Dropout(config.dropout_rate)
+        self.dropout = Dropout(config.dropout_rate)
 
     def forward(self, states: Tensor, *context: Any) -> Tensor:
         return states + self.dropout(getattr(self, self.inner_name)(self.layer_norm(states), *context))
@@ -100,7 +101,7 @@ class Stack(nn.Module):
         depth = config.num_decoder_layers if is_decoder else config.num_layers
         self.block = nn.ModuleList(Block(config, layer, is_decoder) for layer in range(depth))
         self.final_layer_norm = Norm(config)
-        self.dropout = nn.Dropout(config.dropout_rate)
+        self.dropout = Dropout(config.dropout_rate)
         self.recompute = False
 
     def forward(self, states: Tensor, positions: Tensor, layout: Any, memory: Memory | None = None) -> Tensor:
