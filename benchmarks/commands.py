@@ -11,9 +11,9 @@ from benchmarks.inputs import Inputs
 from benchmarks.measuring import Comparison, command, in_turn
 from indexing import Index
 from ralm import Atlas
-from ralm.settings import DEFAULT_ENCODER
 from ralm_lab import Run, ask
 from uq import Models
+from uq.records import text_of
 
 
 def run(inputs: Inputs) -> Iterator[Comparison]:
@@ -24,21 +24,12 @@ def run(inputs: Inputs) -> Iterator[Comparison]:
 def _run(inputs: Inputs) -> Iterator[Comparison]:
     folder, placement = inputs.folder, ("--device", inputs.device, "--dtype", inputs.dtype)
     index, run, passages, limit = folder / "index", folder / "run", inputs.sized(500), inputs.sized(24)
-    corpus, encoder = write_corpus(folder / "corpus.jsonl", inputs.texts(passages)), DEFAULT_ENCODER
+    corpus = write_corpus(folder / "corpus.jsonl", inputs.texts(passages))
     models = ("--index", index, "--model", inputs.reader, "--nli", inputs.nli, *placement)
     questions = [own.question for own in inputs.examples(inputs.sized(7) + 2, 0)]
     for work, arguments in {
         "--help": ["--help"],
-        f"index build, {passages} passages": [
-            "index",
-            "build",
-            corpus,
-            "--encoder",
-            encoder,
-            "--out",
-            index,
-            *placement,
-        ],
+        f"index build, {passages} passages": ["index", "build", corpus, "--out", index, *placement],
         "index info": ["index", "info", index],
         "index search": ["index", "search", index, questions[0], *placement],
         "ask": ["ask", questions[0], *models],
@@ -47,17 +38,18 @@ def _run(inputs: Inputs) -> Iterator[Comparison]:
         yield Comparison(f"ralm {work}", command(*arguments))
 
     records, count = list(Run.open(run).records()), inputs.sized(1000)
-    (folder / "saved.jsonl").write_text("".join(json.dumps(records[n % len(records)]) + "\n" for n in range(count)))
-    scoring = (
-        "score",
-        folder / "saved.jsonl",
-        "--methods",
-        "combined-context,msp,npe,text-entropy",
-        "--out",
-        folder / "scored",
-    )
-    yield Comparison(f"ralm score, {count:,} such records, 4 methods with no model", command(*scoring))
-    yield Comparison("ralm report on both runs", command("report", run, folder / "scored", "--out", folder / "a.html"))
+    texts = [
+        {"answer": text_of(r["answer"]), "samples": list(map(text_of, r["samples"])), "gold": r["gold"]}
+        for r in records
+    ]
+    for kind, rows, methods in (
+        ("texts", texts, "lexsim"),
+        ("whole", records, "combined-context,msp,npe,text-entropy"),
+    ):
+        (folder / "saved.jsonl").write_text("".join(json.dumps(rows[n % len(rows)]) + "\n" for n in range(count)))
+        scored = command("score", folder / "saved.jsonl", "--methods", methods, "--out", folder / kind)
+        yield Comparison(f"ralm score, {count:,} such records ({kind}), {methods}", scored)
+    yield Comparison("ralm report on both runs", command("report", run, folder / "whole", "--out", folder / "a.html"))
 
     atlas = Atlas.load(inputs.reader, Index.open(index), device=inputs.device, dtype=inputs.dtype)
     shared = Models(inputs.nli, cache=False, device=inputs.device, dtype=inputs.dtype)

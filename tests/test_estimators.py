@@ -258,3 +258,10 @@ def test_refusals(text, expected):
 def test_answer_context_by_hand(answer, passages, expected):
     record = {"prompt": "What do mitochondria produce in cells?", "answer": answer, "passages": passages}
     assert uq.score([record], ["answer-context"])[0]["uncertainty"] == expected
+
+
+@pytest.mark.parametrize(("samples", "expected"), [(["atp.", "iron"], 0), (["iron", "heat", "light"], 2 / 4)])
+def test_rival_context_by_hand(samples, expected):
+    passages = ["The mitochondria in cells produce ATP.", "Cells produce heat.", "Cells see light."]
+    record = {"prompt": "What do mitochondria produce in cells?", "answer": "ATP", "passages": passages}
+    assert uq.score([record | {"samples": samples}], ["rival-context"])[0]["uncertainty"] == expected

@@ -62,7 +62,7 @@ class Holdings:
             if self.is_closed:
                 return ["semantic-entropy", "combined", *_BESIDE_SEMANTIC_ENTROPY, *retrieval]
             leading = ["combined-context", "combined", "semantic-entropy"]
-            return [*leading, *_BESIDE_SEMANTIC_ENTROPY, *retrieval, "answer-context"]
+            return [*leading, *_BESIDE_SEMANTIC_ENTROPY, *retrieval, "answer-context", "rival-context"]
         if self.samples:
             return ["agreement", "lexsim"]
         return own_likelihood + retrieval or ["grounding" if self.passages else "agreement"]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 RESAMPLES = 500
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 50_000
 
 Measures = Callable[[np.ndarray], dict[str, np.ndarray]]
 

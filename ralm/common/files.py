@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from ralm.common.errors import UserError
 
 PARTIAL = ".partial"
@@ -66,7 +68,7 @@ class Journal:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for number, line in enumerate(self._whole_lines(), 1):
             try:
-                yield json.loads(line)
+                yield from_json(line)
             except ValueError:
                 raise UserError(f"{self.path}, line {number} is damaged: it is not the JSON that ralm wrote.") from None
 

@@ -1,6 +1,6 @@
 """The estimators. Importing a module registers the ones in it; higher is always less certain."""
 
-from uq.estimators import alignment, graph, lexical, likelihood, long_text, retrieval, self_report, semantic
+from uq.estimators import alignment, context, graph, lexical, likelihood, long_text, retrieval, self_report, semantic
 from uq.estimators.registry import Estimator, methods, register
 from uq.records import Unavailable
 
@@ -8,6 +8,7 @@ __all__ = [
     "Estimator",
     "Unavailable",
     "alignment",
+    "context",
     "graph",
     "lexical",
     "likelihood",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ralm.settings import DEFAULT_PRIOR
-from ralm.tasks.grading import words
+from uq.estimators.context import answer_context, rival_context
 from uq.estimators.likelihood import SAMPLED_LOGPROBS
 from uq.estimators.meaning import Meanings
 from uq.estimators.registry import POSITIVE, UNIT, register
@@ -12,10 +12,8 @@ from uq.records import Item, Unavailable, softmax
 
 _LIKELIHOODS = "the answer's likelihood under each passage"
 _SCORES = "retrieval scores"
-# Words are compared by their first letters, and short ones are mostly grammar.
-_STEM, _SHORTEST_CONTENT_WORD = 5, 4
-# Chosen on SciQ's training questions, where anything from 2 to 6 does about as well.
-_CONTEXT_WEIGHT = 3
+# Chosen on SciQ's training questions.
+_ANSWER_WEIGHT, _RIVAL_WEIGHT = 5, 2
 
 
 def passage_evidence(logprobs: np.ndarray, relevances: np.ndarray | None) -> np.ndarray:
@@ -44,31 +42,10 @@ def combined(item: Item) -> float:
     return text_entropy(item) - float(group_logprobs(item, Meanings(item).of)[0]) + passage_likelihood(item)
 
 
-@register("answer-context", range=UNIT, needs="a prompt, passages", source="ralm")
-def answer_context(item: Item) -> float:
-    """The share of the question's words that are missing around the answer, where a passage states it best."""
-    if not (item.prompt and item.passages):
-        raise Unavailable("needs a prompt and passages")
-    question, answer = _stems(item.prompt), _stems(item.answer.text)
-    asked = set(question) - set(answer)
-    wanted = {word for word in asked if len(word) >= _SHORTEST_CONTENT_WORD} or asked
-    reach, found = len(question), 0
-    for passage in item.passages if answer else ():
-        text = _stems(f"{passage.heading} {passage.text}")
-        for start in (place for place, word in enumerate(text) if word == answer[0]):
-            if text[start : (end := start + len(answer))] == answer:
-                found = max(found, len(wanted.intersection(text[max(0, start - reach) : end + reach])))
-    return 1 - found / max(1, len(wanted))
-
-
-def _stems(text: str) -> list[str]:
-    return [word[:_STEM] for word in words(text)]
-
-
 @register("combined-context", range=POSITIVE, needs=f"{SAMPLED_LOGPROBS}; {_LIKELIHOODS}; a prompt", source="ralm")
 def combined_with_context(item: Item) -> float:
-    """combined, plus three times answer-context."""
-    return combined(item) + _CONTEXT_WEIGHT * answer_context(item)
+    """combined, plus five times answer-context and twice rival-context."""
+    return combined(item) + _ANSWER_WEIGHT * answer_context(item) + _RIVAL_WEIGHT * rival_context(item)
 
 
 @register("passage-disagreement", range=UNIT, needs=_LIKELIHOODS, source="ralm")
