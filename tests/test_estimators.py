@@ -260,7 +260,7 @@ def test_answer_context_by_hand(answer, passages, expected):
     assert uq.score([record], ["answer-context"])[0]["uncertainty"] == expected
 
 
-@pytest.mark.parametrize(("samples", "expected"), [(["atp.", "iron"], 0), (["iron", "heat", "light"], 2 / 4)])
+@pytest.mark.parametrize(("samples", "expected"), [(["atp.", "iron"], 1 / 8), (["iron", "heat", "light"], 3 / 8)])
 def test_rival_context_by_hand(samples, expected):
     passages = ["The mitochondria in cells produce ATP.", "Cells produce heat.", "Cells see light."]
     record = {"prompt": "What do mitochondria produce in cells?", "answer": "ATP", "passages": passages}

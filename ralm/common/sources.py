@@ -41,10 +41,10 @@ def content_suffix(path: Path) -> str:
 
 
 def is_hub_name(name: StrPath) -> bool:
+    """A missing file in a folder that exists is a slip, unless the name goes on to a hub's config."""
     path = Path(name)
-    return (
-        bool(_HUB_NAME.fullmatch(str(name))) and not path.parent.exists() and content_suffix(path) not in ROW_SUFFIXES
-    )
+    is_local = path.exists() if ":" in path.name else path.parent.exists()
+    return bool(_HUB_NAME.fullmatch(str(name))) and not is_local and content_suffix(path) not in ROW_SUFFIXES
 
 
 def find_sources(

@@ -18,9 +18,9 @@ def answer_context(item: Item) -> float:
 
 @register("rival-context", range=UNIT, needs="a prompt, passages, samples", source="ralm")
 def rival_context(item: Item) -> float:
-    """The largest share of the question's words that a passage has around another answer."""
-    own = words(item.answer.text)
-    return max((_share_around(other.text, item) for other in item.pool if words(other.text) != own), default=0.0)
+    """Above a half if a passage has more of the question's words around another answer than around this one."""
+    rivals = [other.text for other in item.pool if words(other.text) != words(item.answer.text)]
+    return (answer_context(item) + max((_share_around(text, item) for text in rivals), default=0.0)) / 2
 
 
 def _share_around(text: str, item: Item) -> float:

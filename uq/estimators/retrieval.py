@@ -13,7 +13,7 @@ from uq.records import Item, Unavailable, softmax
 _LIKELIHOODS = "the answer's likelihood under each passage"
 _SCORES = "retrieval scores"
 # Chosen on SciQ's training questions.
-_ANSWER_WEIGHT, _RIVAL_WEIGHT = 5, 2
+_ANSWER_WEIGHT, _RIVAL_WEIGHT = 3, 4
 
 
 def passage_evidence(logprobs: np.ndarray, relevances: np.ndarray | None) -> np.ndarray:
@@ -44,7 +44,7 @@ def combined(item: Item) -> float:
 
 @register("combined-context", range=POSITIVE, needs=f"{SAMPLED_LOGPROBS}; {_LIKELIHOODS}; a prompt", source="ralm")
 def combined_with_context(item: Item) -> float:
-    """combined, plus five times answer-context and twice rival-context."""
+    """combined, plus three times answer-context and four times rival-context."""
     return combined(item) + _ANSWER_WEIGHT * answer_context(item) + _RIVAL_WEIGHT * rival_context(item)
 
 
