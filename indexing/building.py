@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from indexing.chunking import chunk_document
+from indexing.chunking import chunk_documents
 from indexing.corpus import Corpus, corpus_sources
 from indexing.documents import Document
 from indexing.index import INDEX_FORMAT, Index
@@ -135,8 +135,8 @@ class _Writer:
         with progress("Passages encoded", done=job.passages) as advance:
             for source in corpus.sources[job.source :]:
                 groups = chunks(islice(corpus.read(source), job.item, None), _DOCUMENTS_AT_ONCE)
-                for item, passages in chain.from_iterable(self.folder.ranks.map(self._cut, groups)):
-                    self._take(item, passages)
+                for cut in chain.from_iterable(self.folder.ranks.map(self._cut, groups)):
+                    self._take(*cut)
                     job.item += 1
                     if len(self.pending) >= shard_size(self.size, self.design.kind):
                         self._commit(advance)
@@ -149,13 +149,15 @@ class _Writer:
             job.done = True
             self._commit(advance)
 
-    def _cut(self, items: list[Document | UserError]) -> list[tuple[Document | UserError, list[Passage]]]:
-        return [
-            (item, chunk_document(item, self.design.chunk_words, self._fits) if isinstance(item, Document) else [])
-            for item in items
-        ]
+    def _cut(self, items: list[Document | UserError]) -> list[tuple[Document | UserError, list[Passage], bool]]:
+        """Each item, its passages, and whether the encoder sees all of them."""
+        words = self.design.chunk_words
+        chunked = chunk_documents([item for item in items if isinstance(item, Document)], words, self._fit)
+        verdicts = [True] * len(chunked) if words else self._fit([whole for [whole] in chunked])
+        results = zip(chunked, verdicts, strict=True)
+        return [(item, *next(results)) if isinstance(item, Document) else (item, [], True) for item in items]
 
-    def _take(self, item: Document | UserError, passages: list[Passage]) -> None:
+    def _take(self, item: Document | UserError, passages: list[Passage], fits: bool) -> None:
         job = self.job
         if isinstance(item, UserError):
             job.broken += 1
@@ -172,15 +174,15 @@ class _Writer:
         self.pending += new
         self.documents += not is_known
         job.already_held += not new
-        job.cut_by_encoder += bool(self.design.chunk_words == 0 and new and not self._fits(new[0]))
+        job.cut_by_encoder += bool(new and not fits)
         if is_known and new:
             job.repeated_ids += 1
             job.note(f"The id {item.id} stands on different texts. All are kept, as one document.")
 
-    def _fits(self, passage: Passage) -> bool:
-        encoder = self.encoder
-        text = encoder.passage_text(passage)
-        return len(text) <= encoder.window * CHARACTERS_PER_TOKEN and encoder.count_tokens([text])[0] <= encoder.window
+    def _fit(self, passages: list[Passage]) -> list[bool]:
+        window, texts = self.encoder.window, list(map(self.encoder.passage_text, passages))
+        counted = zip(texts, self.encoder.count_tokens(texts), strict=True)
+        return [len(text) <= window * CHARACTERS_PER_TOKEN and count <= window for text, count in counted]
 
     def _commit(self, advance: Callable[[int], None]) -> None:
         vectors = np.empty((len(self.pending), self.encoder.dimension), np.float32)

@@ -1,30 +1,47 @@
 """Cuts documents into passages, at sentence ends where it can, and drops no text."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from indexing.documents import Document
+from ralm.common.batching import regroup
 from ralm.common.sentences import sentence_spans
 from ralm.passages import Passage
 
-Fits = Callable[[Passage], bool]
+# Says of each passage whether the encoder sees all of it. It takes many at once, which tokenizers do in parallel.
+Fit = Callable[[list[Passage]], list[bool]]
+# A passage without its text, and the pieces of that text.
+_Draft = tuple[Passage, list[str]]
 
 
-def chunk_document(document: Document, max_words: int, fits: Fits) -> list[Passage]:
+def chunk_documents(documents: Sequence[Document], max_words: int, fit: Fit | None = None) -> list[list[Passage]]:
     """Passages without ids, each within one section. With `max_words` 0, the document whole, fitting or not."""
-    blank = Passage("", document.id, _one_line(document.title), "", "", document.fields, document.year, document.venue)
-    paragraphs = [paragraph for paragraph in document.paragraphs if paragraph.text.strip()]
     if max_words == 0:
-        section = paragraphs[0].section if len({paragraph.section for paragraph in paragraphs}) == 1 else ""
-        return [replace(blank, text="\n\n".join(paragraph.text for paragraph in paragraphs), section=section)]
-    passages: list[Passage] = []
+        return [[_whole(document)] for document in documents]
+    drafts = [list(_drafts(document, max_words)) for document in documents]
+    fitted = _fitted(list(chain.from_iterable(drafts)), fit)
+    return [list(chain.from_iterable(own)) for own in regroup(fitted, map(len, drafts))]
+
+
+def _blank(document: Document, section: str) -> Passage:
+    title = _one_line(document.title)
+    return Passage("", document.id, title, "", section, document.fields, document.year, document.venue)
+
+
+def _whole(document: Document) -> Passage:
+    paragraphs = [paragraph for paragraph in document.paragraphs if paragraph.text.strip()]
+    section = paragraphs[0].section if len({paragraph.section for paragraph in paragraphs}) == 1 else ""
+    return replace(_blank(document, section), text="\n\n".join(paragraph.text for paragraph in paragraphs))
+
+
+def _drafts(document: Document, max_words: int) -> Iterator[_Draft]:
+    paragraphs = (paragraph for paragraph in document.paragraphs if paragraph.text.strip())
     for section, members in groupby(paragraphs, key=lambda paragraph: paragraph.section):
         sentences = [sentence for paragraph in members for sentence in _sentences(paragraph.text)]
-        for group in _pack(sentences, max_words):
-            passages += _fitted(replace(blank, section=_one_line(section)), group, fits)
-    return passages
+        blank = _blank(document, _one_line(section))
+        yield from ((blank, group) for group in _pack(sentences, max_words))
 
 
 def _one_line(text: str) -> str:
@@ -66,12 +83,20 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\S+\s*", text)
 
 
-def _fitted(blank: Passage, pieces: list[str], fits: Fits) -> list[Passage]:
-    """Halves a passage until the encoder sees all of it: between sentences, else between words, else within one."""
-    passage = replace(blank, text="".join(pieces).strip())
-    if len(passage.text) == 1 or fits(passage):
-        return [passage]
+def _fitted(drafts: list[_Draft], fit: Fit | None) -> list[list[Passage]]:
+    """Halves each draft until the encoder sees all of it."""
+    passages = [replace(blank, text="".join(pieces).strip()) for blank, pieces in drafts]
+    verdicts = fit(passages) if fit else [True] * len(passages)
+    return [
+        [passage] if fits or len(passage.text) == 1 else list(chain.from_iterable(_fitted(_halves(*draft), fit)))
+        for draft, passage, fits in zip(drafts, passages, verdicts, strict=True)
+    ]
+
+
+def _halves(blank: Passage, pieces: list[str]) -> list[_Draft]:
+    """Between sentences, else between words, else within one."""
     if len(pieces) == 1:
-        pieces = _words(passage.text) if " " in passage.text else list(passage.text)
+        text = pieces[0].strip()
+        pieces = _words(text) if " " in text else list(text)
     middle = len(pieces) // 2
-    return _fitted(blank, pieces[:middle], fits) + _fitted(blank, pieces[middle:], fits)
+    return [(blank, pieces[:middle]), (blank, pieces[middle:])]

@@ -134,7 +134,8 @@ class TextEncoder(nn.Module):
         prompted = [self._prompt(side) + self._readable(text) for text in texts]
         if "Transformer" not in self.stages:
             return [len(encoding) for encoding in self.model.tokenizer.encode_batch(prompted)]
-        return list(map(len, self.model.tokenizer(prompted, verbose=False)["input_ids"])) if texts else []
+        only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
+        return list(map(len, self.model.tokenizer(prompted, verbose=False, **only_ids)["input_ids"])) if texts else []
 
     def compute_fingerprint(self) -> str:
         """Covers all that decides a passage's vector, and no name or path. The weights must still be in fp32."""

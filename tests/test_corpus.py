@@ -9,7 +9,7 @@ from helpers import write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from indexing.chunking import chunk_document
+from indexing.chunking import chunk_documents
 from indexing.corpus import Corpus, corpus_sources
 from indexing.documents import Document, Paragraph
 from ralm import UserError
@@ -126,14 +126,15 @@ PIECES = st.sampled_from(
 
 @given(st.lists(PIECES, max_size=120).map("".join) | st.text(), st.integers(1, 30), st.integers(5, 200))
 def test_chunking_loses_and_doubles_nothing(text, max_words, window):
-    passages = chunk_document(Document("d", "", (Paragraph("", text),)), max_words, lambda p: len(p.text) <= window)
+    documents = [Document("d", "", (Paragraph("", own),)) for own in ("x" * 300, text, "")]
+    _, passages, _ = chunk_documents(documents, max_words, lambda drafts: [len(p.text) <= window for p in drafts])
     assert "".join("".join(passage.text.split()) for passage in passages) == "".join(text.split())
     assert all(0 < len(p.text.split()) <= max_words and len(p.text) <= window for p in passages)
 
 
 def test_chunks_end_at_sentences_and_sections():
     paragraphs = (Paragraph("A", "One two three. Four five six. Seven eight."), Paragraph("B", "Nine."))
-    passages = chunk_document(Document("d", "T", paragraphs), 7, lambda _: True)
+    [passages] = chunk_documents([Document("d", "T", paragraphs)], 7)
     assert [(p.heading, p.text) for p in passages] == [
         ("T: A", "One two three. Four five six."),
         ("T: A", "Seven eight."),

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from indexing.chunking import chunk_document
+from indexing.chunking import chunk_documents
 from indexing.corpus import Corpus, corpus_sources
 from indexing.documents import Document
 from indexing.index import Index
@@ -141,8 +141,8 @@ def _load(task: str, files: list[str], index: Index | None) -> Pool:
     items = [item for source in corpus.sources for item in corpus.read(source)]
     if broken := [item for item in items if isinstance(item, UserError)]:
         notice(f"{len(broken):,} broken rows were skipped, such as {broken[0]}")
-    documents = (item for item in items if isinstance(item, Document) and item.has_text)
-    chunked = (passage for document in documents for passage in chunk_document(document, 100, lambda _: True))
+    documents = [item for item in items if isinstance(item, Document) and item.has_text]
+    chunked = (passage for own in chunk_documents(documents, 100) for passage in own)
     # A text that stands twice could be on both sides of the held-out split.
     passages = list({passage.text: passage for passage in chunked if suits(task, passage)}.values())
     if not passages:
