@@ -12,7 +12,7 @@ from ralm.reader.templates import INSTRUCTED, Templates
 from ralm.settings import DEFAULT_PRIOR, parse_prior
 
 MODEL_FORMAT = Format(
-    "model", 1, ("config.json", "model.safetensors", "tokenizer*", "spiece.model", "query_encoder", "passage_encoder")
+    "model", 2, ("config.json", "model.safetensors", "tokenizer*", "spiece.model", "query_encoder", "passage_encoder")
 )
 
 

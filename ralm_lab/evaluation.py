@@ -10,7 +10,8 @@ from ralm.common.digests import digest
 from ralm.common.errors import UserError
 from ralm.common.files import StrPath
 from ralm.common.progress import notice
-from ralm.model_folder import describe_unloaded
+from ralm.model_folder import ModelSettings, describe_unloaded
+from ralm.reader.templates import Templates
 from ralm.settings import DEFAULT_PASSAGES, DEFAULT_READER, Decoding
 from ralm.tasks.example import Example
 from ralm.tasks.loading import Data, are_examples, load_examples
@@ -50,7 +51,7 @@ def ask(
 ) -> Record:
     """One scored record."""
     example, chosen, shared = Example.of(question), decoding or Decoding(), models or Models()
-    origin = _origin(atlas.describe(), chosen, example.task, False, shared, calibrator)
+    origin = _origin(atlas.describe(), atlas.prompter.templates, chosen, example.task, False, shared, calibrator)
     [record] = generate_records(as_generator(atlas), [example], chosen)
     # As in an evaluation, the answer is scored as a whole even if it runs to a second sentence.
     plan = Plan.choose(replace(Holdings.of([Item(record)]), is_long=False), methods, calibrator)
@@ -58,10 +59,18 @@ def ask(
 
 
 def _origin(
-    model: dict[str, Any], decoding: Decoding, task: str, debias: bool, models: Models, calibrator: Calibrator | None
+    model: dict[str, Any],
+    templates: Templates,
+    decoding: Decoding,
+    task: str,
+    debias: bool,
+    models: Models,
+    calibrator: Calibrator | None,
 ) -> dict[str, Any]:
     """How a record was made. It goes into the record, and a calibrator must have been fitted on the same."""
     origin = model | decoding.describe() | {"task": task, "debias": debias}
+    if task == "fever" and templates.verdicts:
+        origin["verdicts"] = templates.verdicts
     if calibrator:
         calibrator.check(origin | models.describe())
     return origin
@@ -105,7 +114,11 @@ def evaluate(
         is_closed=bool(examples[0].options),
     )
     plan = Plan.choose(holdings, methods, calibrator)
-    origin = _origin(describe_unloaded(str(model), opened, passages, prior), chosen, task, debias, shared, calibrator)
+    described, templates = (
+        describe_unloaded(str(model), opened, passages, prior),
+        ModelSettings.of(str(model)).templates,
+    )
+    origin = _origin(described, templates, chosen, task, debias, shared, calibrator)
 
     @cache
     def generator() -> "AtlasGenerator":

@@ -7,7 +7,8 @@ import pytest
 from helpers import PAPERS, write_jsonl
 
 from indexing import Index, add_to_index, search
-from ralm_lab import Run
+from ralm import Atlas, load_examples
+from ralm_lab import Run, evaluate
 from uq.calibration.calibrator import Calibrator
 
 FORMATS = Path(__file__).with_name("formats")
@@ -41,3 +42,12 @@ def test_a_version_1_index_can_be_added_to(tmp_path):
     path = shutil.copytree(FORMATS / "index-1", tmp_path / "index")
     grown = add_to_index(path, write_jsonl(tmp_path / "more.jsonl", [{"id": "new", "text": "Cells burn sugar."}]))
     assert {hit.passage.id for hit in grown.search("cell", 20)} == {"new", *(paper["id"] for paper in PAPERS)}
+
+
+@pytest.mark.parametrize(("name", "spoken"), [("model-1", "maybe"), ("model-2", "It's impossible to say")])
+def test_a_model_keeps_its_words_for_claims(name, spoken, tmp_path):
+    claims = write_jsonl(tmp_path / "claims.jsonl", [{"claim": "iron is a gas", "label": "NOT ENOUGH INFO"}])
+    prompter, [claim] = Atlas.load(FORMATS / name).prompter, load_examples("fever", claims)
+    assert prompter.gold_target(claim) == prompter.option_targets(claim)[2] == [*prompter.tokens(spoken), prompter.end]
+    [record] = evaluate("fever", claims, tmp_path / "run", model=FORMATS / name).records()
+    assert ("verdicts" in record["generator"]) == (name == "model-2")  # What a calibrator binds to.

@@ -11,7 +11,7 @@ from ralm.common.limits import CHARACTERS_PER_TOKEN
 from ralm.common.pretrained import loading, text_only_tokenizer
 from ralm.passages import Passage
 from ralm.reader.templates import Templates
-from ralm.tasks.example import Example
+from ralm.tasks.example import Example, Option
 
 _TEMPLATE_PARTS = re.compile(r"(\{\w+\}|<extra_id_\d+>)")
 
@@ -81,10 +81,11 @@ class Prompter:
         if example.target_tokens:
             return [*example.target_tokens, self.end]
         gold = example.gold[choice % len(example.gold)]
-        return self.target(example, next((option.spoken for option in example.options if option.name == gold), gold))
+        spoken = (self._spoken(example, option) for option in example.options if option.name == gold)
+        return self.target(example, next(spoken, gold))
 
     def option_targets(self, example: Example) -> list[list[int]]:
-        targets = [self.target(example, option.spoken) for option in example.options]
+        targets = [self.target(example, self._spoken(example, option)) for option in example.options]
         seen: dict[tuple[int, ...], str] = {}
         for option, tokens in zip(example.options, targets, strict=True):
             if (twin := seen.setdefault(tuple(tokens), option.name)) != option.name:
@@ -94,6 +95,9 @@ class Prompter:
                 )
         return targets
 
+    def _spoken(self, example: Example, option: Option) -> str:
+        return self.templates.verdicts.get(option.spoken, option.spoken) if example.task == "fever" else option.spoken
+
     def _ends(self, text: str, kept: int) -> list[int]:
         """Tokens of a text of which at most `kept` are read, from its ends: a huge one's middle is never tokenised."""
         reach = kept * CHARACTERS_PER_TOKEN
@@ -102,7 +106,7 @@ class Prompter:
     def _list_options(self, example: Example) -> str:
         if example.task == "multiple-choice":
             return " ".join(f"({option.name}) {option.text}" for option in example.options)
-        labels = [option.spoken for option in example.options]
+        labels = [self._spoken(example, option) for option in example.options]
         return str(labels) if self.templates.quoted_labels and labels else ", ".join(labels)
 
     def _fill(self, template: str, fields: dict[str, list[int]]) -> list[int]:

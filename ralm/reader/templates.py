@@ -4,7 +4,7 @@ A task's template may use `{question}`, `{title}`, `{options}`, `{letters}` and 
 Only here do `<extra_id_N>` tokens act as sentinels. Fields are tokenised on their own, so keep spaces around them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Templates:
     quoted_labels: bool = False
     question_tokens: int = 512
     passage_tokens: int = 512
+    # What the reader writes for a claim in place of true, false and maybe.
+    verdicts: dict[str, str] = field(default_factory=dict)
 
 
 _INSTRUCTED_FIELDS = (
@@ -28,7 +30,10 @@ INSTRUCTED = Templates(
     tasks={
         "qa": "question: {question} {passage}",
         "multiple-choice": "{passage} Answer with {letters} {question} {options} Answer:",
-        "fever": "{passage} Claim: {question} Is the claim true? OPTIONS: {options}",
+        "fever": (
+            '{passage} Based on the paragraph above can we conclude that " {question} "? '
+            "OPTIONS: - Yes - It's impossible to say - No"
+        ),
         "fos": _INSTRUCTED_FIELDS,
         "mag": _INSTRUCTED_FIELDS,
         "classify": '{passage} Question: What is the topic of " {title} {question} "? Options: {options} Answer:',
@@ -37,6 +42,8 @@ INSTRUCTED = Templates(
     passage="context: {title} {text}",
     untitled_passage="context: {text}",
     target="{answer}",
+    # Flan's own words for inference. Offered "maybe", it calls every claim false that its passages do not support.
+    verdicts={"true": "Yes", "false": "No", "maybe": "It's impossible to say"},
 )
 
 
